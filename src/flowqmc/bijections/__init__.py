@@ -1,0 +1,1 @@
+"""Invertible maps that need no training: bases, supports and triangular whitening."""

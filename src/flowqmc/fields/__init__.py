@@ -1,0 +1,1 @@
+"""Velocity fields: paths, networks, steppers and flow-matching training."""
