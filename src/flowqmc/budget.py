@@ -1,0 +1,62 @@
+"""Limits on density evaluations and on time."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class OutOfBudget(Exception):
+    """The work asked for does not fit. `reason` names the limit; `calls` were made in vain."""
+
+    def __init__(self, reason: str, calls: int = 0) -> None:
+        super().__init__(reason, calls)
+        self.reason = reason
+        self.calls = calls
+
+
+class Budget:
+    """Counts the evaluations of one call, and refuses work beyond its limits."""
+
+    def __init__(
+        self, max_evaluations: int | None = None, max_seconds: float | None = None
+    ) -> None:
+        self.evaluations = 0
+        self.interrupted = False
+        self.max_evaluations = math.inf if max_evaluations is None else max_evaluations
+        self.started = time.time()
+        self.deadline = math.inf if max_seconds is None else self.started + max_seconds
+
+    @property
+    def evaluations_left(self) -> float:
+        """How many more evaluations are allowed; infinite without a limit."""
+        return self.max_evaluations - self.evaluations
+
+    @property
+    def seconds_left(self) -> float:
+        """The time to the deadline; infinite without one."""
+        return self.deadline - time.time()
+
+    def require(self, evaluations: int = 0, seconds: float = 0.0) -> None:
+        """Raise `OutOfBudget` unless that much is left."""
+        if self.interrupted:
+            raise OutOfBudget("interrupted")
+        if evaluations > self.evaluations_left:
+            raise OutOfBudget("max_evaluations")
+        if seconds > self.seconds_left:
+            raise OutOfBudget("max_seconds")
+
+    @contextmanager
+    def phase(self, share: float = 1.0) -> Iterator[None]:
+        """Run a block on a `share` of what is left. Running out, or Ctrl-C, ends just the block."""
+        limits = self.max_evaluations, self.deadline
+        self.max_evaluations = self.evaluations + share * self.evaluations_left
+        self.deadline = time.time() + share * self.seconds_left
+        try:
+            yield
+        except OutOfBudget:
+            pass
+        except KeyboardInterrupt:
+            self.interrupted = True
+        finally:
+            self.max_evaluations, self.deadline = limits

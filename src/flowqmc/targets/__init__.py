@@ -1,0 +1,1 @@
+"""What is integrated: densities, priors, and the calls to the user's code."""
