@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from flowqmc.budget import OutOfBudget
+from flowqmc.errors import DensityError
 from flowqmc.targets.tracing import Trace, in_chunks, trace
 
 # How numerical code fails far from the mass. Such a point counts as NaN, and the exception is
@@ -28,6 +29,7 @@ class Called(NamedTuple):
     outputs: Any
     calls: int
     failure: Exception | None = None
+    in_jax: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class UserFunction:
     function: Callable[[Any], Any]
     vectorized: bool = False
     recorded: Trace | None = field(default=None, repr=False)
+    written_in_jax: bool = False
 
     @property
     def seconds(self) -> float:
@@ -45,25 +48,39 @@ class UserFunction:
             return self.recorded.seconds
         return _VECTORIZED_SECONDS if self.vectorized else _PLAIN_SECONDS
 
-    def traced(self, batch: Any) -> "UserFunction":
-        """This function with a fresh trace at points like those of `batch`, if it has one."""
+    def examined(self, probes: Any) -> tuple["UserFunction", Called]:
+        """This function, traced if that is safe, and its outputs at a batch of `probes`.
 
-        def one_point(point: Any) -> Any:
-            if not self.vectorized:
-                return self.function(point)
-            outputs = self.function(jax.tree.map(lambda leaf: leaf[None], point))
-            return jax.tree.map(lambda leaf: leaf[0], outputs)
-
+        Code that catches its own exceptions or keeps state can give other values under tracing,
+        so a trace must reproduce the plain calls.
+        """
         with jax.enable_x64(True):
-            recorded = trace(one_point, rows_of(batch, 0))
-        if recorded and self.recorded and recorded.same_as(self.recorded):
-            return self
-        return UserFunction(self.function, self.vectorized, recorded)
+            recorded = trace(self._at_one_point, rows_of(probes, 0), self.recorded)
+        if recorded is not None and recorded is self.recorded:
+            return self, self(probes)
+        plain = UserFunction(self.function, self.vectorized)
+        called = plain(probes)
+        if recorded is None or called.outputs is None or not recorded.reads_its_argument:
+            return plain, called
+        traced = UserFunction(self.function, self.vectorized, recorded, called.in_jax)
+        return (traced if traced.reproduces(called.outputs, probes) else plain), called
+
+    def reproduces(self, expected: Any, batch: Any) -> bool:
+        """Whether the outputs at `batch` are `expected`, wherever those are numbers."""
+        actual = self(batch).outputs
+        if jax.tree.structure(actual) != jax.tree.structure(expected):
+            return False
+        # Compiled JAX code rounds differently, which ill-conditioned probes can magnify.
+        tolerance = 1e-3 if self.written_in_jax else 1e-7
+        return all(
+            a.shape == b.shape and np.all(np.isclose(a, b, tolerance, tolerance) | np.isnan(b))
+            for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)
+        )
 
     def __call__(self, batch: Any, deadline: float = math.inf) -> Called:
         if self.recorded is None:
             return self.call_plainly(batch, deadline)
-        return Called(in_chunks(self._compiled, batch, self._chunk), _length(batch))
+        return Called(in_chunks(self._compiled, batch, self.recorded.chunk), _length(batch))
 
     def call_plainly(self, batch: Any, deadline: float = math.inf) -> Called:
         """Call the function itself, on copies of the points, without tracing."""
@@ -96,12 +113,12 @@ class UserFunction:
                     failure = failure or error
                 else:
                     stack.put(rows, outputs)
-        return Called(stack.outputs, calls, failure)
+        return Called(stack.outputs, calls, failure, stack.in_jax)
 
-    @cached_property
-    def _chunk(self) -> int:
-        assert self.recorded is not None
-        return self.recorded.chunk
+    def _at_one_point(self, point: Any) -> Any:
+        if not self.vectorized:
+            return self.function(point)
+        return rows_of(self.function(jax.tree.map(lambda leaf: leaf[None], point)), 0)
 
     @cached_property
     def _compiled(self) -> Callable[[Any], Any]:
@@ -115,6 +132,7 @@ class _Stack:
     """Rows of outputs gathered into arrays, copied at once in case the function reuses a buffer."""
 
     def __init__(self, count: int) -> None:
+        self.in_jax = False
         self._count = count
         self._arrays: list[np.ndarray] = []
         self._structure: Any = None
@@ -122,12 +140,15 @@ class _Stack:
     def put(self, rows: int | slice, outputs: Any) -> None:
         leaves, structure = jax.tree.flatten(outputs)
         if self._structure is None:
+            if any(np.iscomplexobj(leaf) for leaf in leaves):
+                raise TypeError("complex outputs are not supported; return their two parts apart")
+            self.in_jax = any(isinstance(leaf, jax.Array) for leaf in leaves)
             self._structure = structure
             skip = isinstance(rows, slice)
             self._arrays = [np.full((self._count, *np.shape(a)[skip:]), np.nan) for a in leaves]
         for array, leaf in zip(self._arrays, leaves, strict=False):
             if structure != self._structure or np.shape(leaf) != array[rows].shape:
-                raise ValueError(
+                raise DensityError(
                     f"expected an output of shape {array[rows].shape}, got {np.shape(leaf)}: "
                     "outputs must keep their shapes and keys, with one row per point if vectorized"
                 )
@@ -136,16 +157,6 @@ class _Stack:
     @property
     def outputs(self) -> Any:
         return None if self._structure is None else self._structure.unflatten(self._arrays)
-
-
-def agree(a: Any, b: Any, tolerance: float) -> bool:
-    """Whether two batches of outputs are equal to a relative `tolerance`, or both undefined."""
-    if jax.tree.structure(a) != jax.tree.structure(b):
-        return False
-    return all(
-        np.shape(x) == np.shape(y) and np.allclose(x, y, tolerance, tolerance, equal_nan=True)
-        for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)
-    )
 
 
 def rows_of(batch: Any, rows: Any) -> Any:

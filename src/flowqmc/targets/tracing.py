@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, jaxpr_as_fun, ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
 # Rough costs on one core. They steer choices, which must not depend on the clock.
 _SECONDS_PER_ELEMENT = 3e-10
@@ -35,17 +36,26 @@ class Trace:
 
     def same_as(self, other: "Trace") -> bool:
         """Whether both record the same program on the same data."""
-        return str(self.program) == str(other.program) and all(
-            np.array_equal(a, b, equal_nan=True)
-            for a, b in zip(self.constants, other.constants, strict=True)
-        )
+        if str(self.program) != str(other.program):
+            return False
+        mine, theirs = ([*t.constants, *_captured(t.program)] for t in (self, other))
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(mine, theirs, strict=True))
 
     @property
+    def reads_its_argument(self) -> bool:
+        """False for a constant program, the mark of code that swallowed the tracer's exception."""
+        reached = {id(variable) for variable in self.program.invars}
+        for equation in self.program.eqns:
+            if any(id(variable) in reached for variable in equation.invars):
+                reached.update(id(variable) for variable in equation.outvars)
+        return any(id(variable) in reached for variable in self.program.outvars)
+
+    @cached_property
     def seconds(self) -> float:
         """The modelled cost of one point."""
         return sum(turns * _seconds(equation) for equation, turns in _equations(self.program))
 
-    @property
+    @cached_property
     def chunk(self) -> int:
         """The batch size at which the largest intermediate array still fits the cache."""
         equations = [equation for equation, _ in _equations(self.program)]
@@ -60,22 +70,38 @@ def chunk_size(elements_per_point: int) -> int:
     return min(fitting, _LARGEST_CHUNK[device])
 
 
-def trace(function: Callable[[Any], Any], example: Any) -> Trace | None:
-    """Record `function`, or return None if it is not a pure JAX function of its argument."""
+def trace(function: Callable[[Any], Any], example: Any, known: Trace | None = None) -> Trace | None:
+    """Record `function`, or return None if it is not a pure JAX function of its argument.
+
+    If nothing has changed since `known` was recorded, that same object is returned.
+    """
+    recorded, narrow = _record(function, example)
+    if recorded and known and recorded.same_as(known):
+        return known
+    if narrow:
+        # JAX keeps a NumPy array in the precision of the first program that captured it. If that
+        # was one of the user's float32 programs, only emptying the caches restores the data.
+        del recorded
+        jax.clear_caches()
+        recorded, _ = _record(function, example)
+    return recorded
+
+
+def _record(function: Callable[[Any], Any], example: Any) -> tuple[Trace | None, bool]:
+    """The trace, and whether it captured a NumPy array of 32-bit numbers."""
     try:
         # A new function object each time, or JAX would answer from a cache that may be stale.
         closed, shapes = jax.make_jaxpr(lambda x: function(x), return_shape=True)(example)
-    except Exception:
-        return None
-    equations = [equation for equation, _ in _equations(closed.jaxpr)]
-    if any("callback" in equation.primitive.name for equation in equations):
-        return None
-    # JAX remembers the precision of a captured NumPy array for as long as its wrapper lives, so
-    # holding on to the original would break the user's own float32 programs.
+    except Exception as error:
+        return None, "float32" in str(error)
+    if any("callback" in equation.primitive.name for equation, _ in _equations(closed.jaxpr)):
+        return None, False
+    # Copies, so that we do not pin the user's arrays to float64 in the same way.
     constants = [
         jax.device_put(np.array(c)) if isinstance(c, np.ndarray) else c for c in closed.consts
     ]
-    return Trace(closed.jaxpr, constants, jax.tree.structure(shapes))
+    narrow = any(isinstance(c, np.ndarray) and c.itemsize == 4 for c in _captured(closed))
+    return Trace(closed.jaxpr, constants, jax.tree.structure(shapes)), narrow
 
 
 def in_chunks(compiled: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
@@ -95,13 +121,26 @@ def in_chunks(compiled: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
 def _equations(program: Jaxpr, turns: int = 1) -> Iterator[tuple[Any, int]]:
     """Every innermost operation, with the number of times that it runs."""
     for equation in program.eqns:
-        values = [v for p in equation.params.values() for v in (p if type(p) is tuple else [p])]
-        inner = [getattr(v, "jaxpr", v) for v in values if isinstance(v, Jaxpr | ClosedJaxpr)]
-        if not inner:
+        bodies = _bodies(equation)
+        if not bodies:
             yield equation, turns
         loops = _ASSUMED_LOOP_TURNS if equation.primitive.name == "while" else 1
-        for body in inner:
-            yield from _equations(body, turns * equation.params.get("length", loops))
+        repeats = turns * equation.params.get("length", loops)
+        for body in bodies:
+            yield from _equations(getattr(body, "jaxpr", body), repeats)
+
+
+def _captured(program: Any) -> Iterator[Any]:
+    """The constants of a program and of all the programs nested in it."""
+    yield from getattr(program, "consts", ())
+    for equation in program.eqns:
+        for body in _bodies(equation):
+            yield from _captured(body)
+
+
+def _bodies(equation: Any) -> list[Any]:
+    values = [v for p in equation.params.values() for v in (p if type(p) is tuple else [p])]
+    return [value for value in values if isinstance(value, Jaxpr | ClosedJaxpr)]
 
 
 def _seconds(equation: Any) -> float:

@@ -1,0 +1,207 @@
+"""A target during one call: every evaluation is counted and held to the budget."""
+
+import copy
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from flowqmc.budget import Budget, OutOfBudget
+from flowqmc.errors import DensityError
+from flowqmc.execution import Runner
+from flowqmc.targets.calls import UserFunction, describe, rows_of
+from flowqmc.targets.model import Evaluation, Model
+from flowqmc.targets.outputs import Integrand
+from flowqmc.targets.priors import sample_prior
+from flowqmc.targets.target import Target
+
+COSTLY_SECONDS = 5e-5  # above this modelled cost, evaluations are spent sparingly
+
+_PROBES = 4
+_TASK_ROWS = 2048
+_BLIND_SPREAD = 2.0
+
+
+class LogDensity(Protocol):
+    """What exploration needs of a function on R^dim."""
+
+    budget: Budget
+
+    @property
+    def dim(self) -> int: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def differentiable(self) -> bool: ...
+    def log_prob(self, u: np.ndarray) -> np.ndarray: ...
+    def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class Density:
+    """The density of a target on R^dim. Creating one examines the user's function."""
+
+    def __init__(self, target: Target, budget: Budget, runner: Runner) -> None:
+        self.target = target
+        self.budget = budget
+        self.runner = runner
+        self.cuts = np.zeros(len(target.model.periodic))
+        self.invalid_count = 0
+        self.failure: Exception | None = None
+        self.resolution = 0.0  # the rounding error of the log density, if it is in float32
+        budget.require(_PROBES)
+        # The same points in every call, so that their values identify the target.
+        probes = self.scatter(_PROBES, np.random.default_rng(0))
+        target.model, evaluation = target.model.examined(probes, self.cuts)
+        self.model: Model = target.model
+        self.signature = self._note(evaluation).log_density
+        if evaluation.invalid.all() and isinstance(self.failure, RuntimeError):
+            raise self.failure
+
+    @property
+    def dim(self) -> int:
+        return self.model.space.dim
+
+    @property
+    def seconds(self) -> float:
+        """The modelled cost of one evaluation."""
+        return self.model.seconds
+
+    @property
+    def differentiable(self) -> bool:
+        return self.model.differentiable
+
+    def evaluate(self, u: np.ndarray) -> Evaluation:
+        """Everything that the model gives at points (n, dim)."""
+        self.budget.require(len(u))
+        tasks = [
+            (u[i : i + _TASK_ROWS], self.cuts, self.budget.deadline)
+            for i in range(0, len(u), _TASK_ROWS)
+        ]
+        thread_safe = self.model.compiled and len(tasks) > 1
+        try:
+            pieces = [
+                self._note(piece)
+                for piece in self.runner.map(_evaluate, self.model, tasks, thread_safe=thread_safe)
+            ]
+        except OutOfBudget as stop:
+            self.budget.evaluations += stop.calls
+            raise
+        return Evaluation.join(pieces)
+
+    def log_prob(self, u: np.ndarray) -> np.ndarray:
+        """Log densities at points (n, dim); -inf where the user's value is not a number."""
+        return self.evaluate(u).log_density
+
+    def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities and their gradients; only if `differentiable`."""
+        self.budget.require(len(u))
+        self.budget.evaluations += len(u)
+        return self.model.gradient(u, self.cuts)
+
+    def scatter(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Points from the prior where there is one, and else from a broad guess."""
+        space = self.target.model.space
+        u = rng.normal(size=(n, space.dim))
+        for name, parameter in space.parameters.items():
+            columns = u[:, space.coordinates[name]]
+            if parameter.sample is not None and parameter.dim:
+                alone = type(space)({name: parameter})
+                drawn = alone.unconstrain(sample_prior(alone, n, rng))
+                columns[:] = np.where(np.isfinite(drawn), drawn, columns)
+            elif parameter.transform is None:
+                open_ended = np.isinf(parameter.box.upper - parameter.box.lower)
+                columns[:, open_ended[parameter.box.free]] *= _BLIND_SPREAD
+        return u
+
+    def centre_periodic(self, u: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Move each wrap opposite the circular mean of points `u`; return their new coordinates."""
+        angles = 2 * np.pi * special.ndtr(u[:, list(self.model.periodic)])
+        turn = np.angle(weights @ np.exp(1j * angles)) / (2 * np.pi) - 0.5
+        self.cuts = (self.cuts + turn) % 1
+        return self.turn(u, -turn)
+
+    def turn(self, u: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+        """Points (n, dim) with their periodic coordinates turned by `cuts`."""
+        if not self.model.periodic:
+            return u
+        with jax.enable_x64(True):
+            return np.asarray(self.model.move_cuts(jnp.asarray(u), cuts))
+
+    def check_at_mass(self, u: np.ndarray) -> tuple[Evaluation, bool]:
+        """Evaluate at points that matter, and test the assumptions that we make of the function.
+
+        Also returns whether its trace held up; if not, plain calls are used from now on.
+        """
+        evaluation = self.evaluate(u)
+        values, function = evaluation.user_log_density, self.model.function
+        usable = values[np.isfinite(values)]
+        if np.any(usable != np.round(usable, 3)) and np.all(
+            usable == usable.clip(-1e38, 1e38).astype(np.float32)
+        ):
+            self.resolution = float(np.finfo(np.float32).eps * max(1.0, np.median(np.abs(usable))))
+        if function is None or function.written_in_jax:
+            return evaluation, True
+        plain = copy.copy(self)
+        plain.model = self.model.with_function(UserFunction(function.function, function.vectorized))
+        again = plain.evaluate(u)
+        same = (
+            np.isclose(again.user_log_density, values, 1e-9, 1e-5 + 8 * self.resolution)
+            | again.invalid
+        )
+        if same.all():
+            return evaluation, True
+        if not self.model.compiled:
+            row = int(np.argmin(same))
+            raise DensityError(
+                f"the log density is random: two calls at {describe(rows_of(again.point, row))} gave "
+                f"{values[row]} and {again.user_log_density[row]}; fix its seed inside the function"
+            )
+        self.model = plain.model
+        return again, False
+
+    def invalid_error(self, u: np.ndarray, count: int) -> Exception:
+        """The error for values that are not numbers at `count` points, of which `u` is one."""
+        evaluation = self.model.evaluate(u[None], self.cuts)
+        if evaluation.failure is not None:
+            return evaluation.failure
+        return DensityError(
+            f"the log density is NaN or +inf at {count} points, some of them where the mass is: it "
+            f"is {evaluation.user_log_density[0]} at {describe(rows_of(evaluation.point, 0))}. "
+            "Return -inf where the density is zero, give bounds, or pass nan_is_zero=True"
+        )
+
+    def _note(self, evaluation: Evaluation) -> Evaluation:
+        self.budget.evaluations += evaluation.calls
+        self.invalid_count += int(evaluation.invalid.sum())
+        self.failure = self.failure or evaluation.failure
+        return evaluation
+
+
+class Focused:
+    """The density times Σ_j weights_j |f_j|: where the integrals of those outputs come from."""
+
+    differentiable = False
+
+    def __init__(self, density: Density, integrand: Integrand, weights: np.ndarray) -> None:
+        self.budget = density.budget
+        self.dim = density.dim
+        self.seconds = density.seconds + integrand.seconds
+        self._density, self._integrand, self._weights = density, integrand, weights
+
+    def log_prob(self, u: np.ndarray) -> np.ndarray:
+        evaluation = self._density.evaluate(u)
+        size = np.zeros(len(u))
+        with np.errstate(all="ignore"):
+            for rows in self._integrand.row_blocks(evaluation.log_density > -np.inf):
+                outputs = self._integrand(evaluation, rows, self.budget.deadline).outputs
+                size[rows] = np.abs(outputs) @ self._weights
+            return np.where(size < np.inf, evaluation.log_density + np.log(size), -np.inf)
+
+    def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raise NotImplementedError("the integrand is never differentiated")
+
+
+def _evaluate(model: Model, task: tuple[np.ndarray, np.ndarray, float]) -> Evaluation:
+    return model.evaluate(*task)

@@ -1,0 +1,203 @@
+"""A target as a density on R^dim, evaluated in batches. It keeps no state, so workers can hold it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr, ndtri
+
+from flowqmc.errors import DensityError
+from flowqmc.targets.calls import Called, UserFunction, describe, rows_of
+from flowqmc.targets.parameters import Space
+from flowqmc.targets.tracing import chunk_size, in_chunks
+
+_SENTINEL = -1e29  # log densities below this stand for zero
+_GRADIENT_CHUNK = 64
+_SECONDS_PER_COORDINATE = 1e-8
+_HOST_PRIOR_FACTOR = 5
+
+
+class Evaluation(NamedTuple):
+    """A batch of evaluations. `log_density` is -inf where the user's value was `invalid`."""
+
+    log_density: np.ndarray
+    user_log_density: np.ndarray
+    invalid: np.ndarray
+    point: Any
+    derived: dict[str, np.ndarray]
+    calls: int
+    failure: Exception | None
+
+    @classmethod
+    def join(cls, pieces: list["Evaluation"]) -> "Evaluation":
+        """Consecutive batches as one."""
+        if len(pieces) == 1:
+            return pieces[0]
+        log_density, own, invalid, points, derived, calls, failures = zip(*pieces, strict=True)
+        keys = max(derived, key=len)
+        # A batch in which every call raised has no derived quantities.
+        filled = [
+            found or {key: np.full((len(rows), *keys[key].shape[1:]), np.nan) for key in keys}
+            for found, rows in zip(derived, own, strict=True)
+        ]
+        columns = map(_concatenate, (log_density, own, invalid, points, filled))
+        return cls(*columns, sum(calls), next(filter(None, failures), None))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The user's `function` (None for the constant 1) on `space`, with all Jacobians.
+
+    Methods take `cuts`: for each `periodic` coordinate, the share of a turn by which its wrap is
+    moved, so that it can be kept away from the mass.
+    """
+
+    space: Space
+    function: UserFunction | None
+    periodic: tuple[int, ...] = ()
+
+    @property
+    def compiled(self) -> bool:
+        """Whether evaluation runs none of the user's Python code."""
+        return self.function is None or self.function.recorded is not None
+
+    @property
+    def seconds(self) -> float:
+        """The modelled cost of one evaluation."""
+        factor = _HOST_PRIOR_FACTOR if self.space.has_host_prior else 1
+        own = factor * _SECONDS_PER_COORDINATE * self.space.dim
+        return own + (self.function.seconds if self.function else 0.0)
+
+    @property
+    def constants(self) -> list[Any]:
+        """The data that `log_density` takes as an argument."""
+        return self.function.recorded.constants if self.function and self.function.recorded else []
+
+    def examined(self, u: np.ndarray, cuts: np.ndarray) -> tuple["Model", Evaluation]:
+        """This model with its function freshly examined at `u`, and the values there."""
+        values, log_factor = self.constrain(u, cuts)
+        if self.function is None:
+            return self, self._combine(values, log_factor, None)
+        function, called = self.function.examined(values)
+        model = self if function is self.function else self.with_function(function)
+        return model, self._combine(values, log_factor, called)
+
+    def with_function(self, function: UserFunction) -> "Model":
+        """The same space under another function, sharing the compiled code of the space."""
+        model = replace(self, function=function)
+        vars(model)["_constrain_batch"] = self._constrain_batch
+        return model
+
+    def evaluate(self, u: np.ndarray, cuts: np.ndarray, deadline: float = math.inf) -> Evaluation:
+        """The density at points (n, dim)."""
+        values, log_factor = self.constrain(u, cuts)
+        return self._combine(values, log_factor, self.function and self.function(values, deadline))
+
+    def constrain(self, u: np.ndarray, cuts: np.ndarray) -> tuple[Any, np.ndarray]:
+        """The user's view of points (n, dim), and the log of all but the user's function there."""
+        if self._is_identity:
+            return u, np.zeros(len(u))
+        values, log_factor = in_chunks(
+            lambda rows: self._constrain_batch(rows, cuts), u, 4 * chunk_size(self.space.dim)
+        )
+        if self.space.named:  # JAX sorts the keys
+            values = {name: values[name] for name in self.space.parameters}
+        return values, log_factor + self.space.host_log_prior(values)
+
+    def move_cuts(self, u: jax.Array, cuts: Any) -> jax.Array:
+        """Turn the periodic coordinates of `u` (..., dim) by `cuts`."""
+        if not self.periodic:
+            return u
+        index = np.array(self.periodic)
+        turned = jnp.clip((ndtr(u[..., index]) + cuts) % 1, 1e-16, 1 - 1e-16)
+        return u.at[..., index].set(ndtri(turned))
+
+    @cached_property
+    def differentiable(self) -> bool:
+        """Whether JAX can take the gradient of `log_density`."""
+        if not self.compiled or self.space.has_host_prior:
+            return False
+        example = np.zeros((self._gradient_chunk, self.space.dim)), np.zeros(len(self.periodic))
+        try:
+            with jax.enable_x64(True):
+                self._gradient_batch.trace(*example, self.constants)
+        except (ValueError, TypeError, NotImplementedError):
+            return False
+        return True
+
+    def log_density(self, u: jax.Array, cuts: Any, constants: list[Any]) -> jax.Array:
+        """The log density at one point, in JAX; only for a `differentiable` model."""
+        value, log_factor = self._constrain_one(u, cuts)
+        if self.function is None or self.function.recorded is None:
+            return log_factor
+        return log_factor + self.function.recorded.apply(constants, value)["log_density"].sum()
+
+    def gradient(self, u: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities and their gradients at points (n, dim)."""
+        log_density, gradient = in_chunks(
+            lambda rows: self._gradient_batch(rows, cuts, self.constants), u, self._gradient_chunk
+        )
+        return np.where(_is_positive(log_density), log_density, -np.inf), gradient
+
+    def _constrain_one(self, u: jax.Array, cuts: Any) -> tuple[Any, jax.Array]:
+        turned = self.move_cuts(u, cuts)
+        value, log_factor = self.space.constrain(turned)
+        if self.periodic:
+            log_factor += ((turned - u) * (turned + u)).sum() / 2
+        return value, log_factor
+
+    def _combine(self, values: Any, log_factor: np.ndarray, called: Called | None) -> Evaluation:
+        count = len(log_factor)
+        if called is None:
+            called = Called({"log_density": np.zeros(count)}, count)
+        outputs = called.outputs or {"log_density": np.full(count, np.nan)}
+        own = np.asarray(outputs["log_density"], dtype=float)
+        if own.size != count:
+            raise DensityError(
+                f"the log density must be one number per point, but it has shape {own.shape[1:]} "
+                f"at {describe(rows_of(values, 0))}; sum its terms"
+            )
+        own = own.reshape(count)
+        with np.errstate(all="ignore"):
+            total = own + log_factor
+        return Evaluation(
+            np.where(_is_positive(total), total, -np.inf),
+            own,
+            ~(own < np.inf) & (log_factor > -np.inf),
+            outputs.get("point", values),
+            outputs.get("derived", {}),
+            called.calls,
+            called.failure,
+        )
+
+    @cached_property
+    def _is_identity(self) -> bool:
+        return not self.space.named and bool(np.isinf(self.space.bounds).all())
+
+    @property
+    def _gradient_chunk(self) -> int:
+        recorded = self.function and self.function.recorded
+        return min(recorded.chunk, _GRADIENT_CHUNK) if recorded else _GRADIENT_CHUNK
+
+    @cached_property
+    def _constrain_batch(self) -> Callable[..., Any]:
+        return jax.jit(jax.vmap(self._constrain_one, (0, None)))
+
+    @cached_property
+    def _gradient_batch(self) -> Any:
+        return jax.jit(jax.vmap(jax.value_and_grad(self.log_density), (0, None, None)))
+
+
+def _is_positive(log_density: np.ndarray) -> np.ndarray:
+    return (log_density > _SENTINEL) & (log_density < np.inf)
+
+
+def _concatenate(batches: Any) -> Any:
+    if isinstance(batches[0], dict):
+        return {key: _concatenate([batch[key] for batch in batches]) for key in batches[0]}
+    return np.concatenate(batches)

@@ -1,0 +1,198 @@
+"""The public description of a distribution to integrate over."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowqmc.bijections.box import Box
+from flowqmc.targets.calls import UserFunction
+from flowqmc.targets.model import Model
+from flowqmc.targets.parameters import Space
+from flowqmc.targets.priors import space_of
+
+MAX_DIMENSION = 256
+
+
+class Target:
+    """A density, known up to a constant, on R^dim or on a box.
+
+    The function may be written in JAX, NumPy or anything else. It is compiled and differentiated
+    if JAX can trace it, and simply called otherwise.
+
+    Args:
+        log_density: maps an array of shape (dim,) to a number; -inf where the density is zero.
+            Without it the density is 1, so that `Result.integral` is a plain integral.
+        dim: the number of coordinates, if there are no `bounds`.
+        bounds: one (lower, upper) pair per coordinate. Equal bounds hold a coordinate fixed.
+        names: a label for each coordinate, used in tables and to match the columns of draws.
+        periodic: the indices or names of the coordinates that wrap around their bounds.
+        vectorized: the function takes (n, dim) and returns (n,). With no density, this applies
+            to the integrand instead.
+        derived: the function returns `(log density, dict)`, and the dict's values are outputs.
+        nan_is_zero: count NaN as zero density even where the mass is, instead of raising.
+    """
+
+    def __init__(
+        self,
+        log_density: Callable[[Any], Any] | None = None,
+        dim: int | None = None,
+        *,
+        bounds: ArrayLike | None = None,
+        names: Sequence[str] | None = None,
+        periodic: Sequence[int | str] = (),
+        vectorized: bool = False,
+        derived: bool = False,
+        nan_is_zero: bool = False,
+    ) -> None:
+        if log_density is None and bounds is None:
+            raise ValueError("a Target needs a log density, bounds, or both")
+        if dim is None and bounds is None and names is not None:
+            dim = len(names)
+        space = Space.of_box(_box(dim, bounds))
+        function = None if log_density is None else _LogDensity(log_density, derived)
+        self._set_up(space, function, names, periodic, vectorized, nan_is_zero)
+
+    @classmethod
+    def from_prior(
+        cls,
+        prior: Mapping[str, Any] | Callable[[Any], Any],
+        log_likelihood: Callable[[Any], Any],
+        *,
+        dim: int | None = None,
+        names: Sequence[str] | None = None,
+        periodic: Sequence[int | str] = (),
+        vectorized: bool = False,
+        derived: bool = False,
+        nan_is_zero: bool = False,
+    ) -> "Target":
+        """The posterior of a prior and a likelihood; its normalising constant is the evidence.
+
+        Args:
+            prior: a dict of independent NumPyro or SciPy distributions, in which a number holds a
+                parameter fixed; or a function that maps the unit cube of `dim` dimensions to the
+                prior, as nested samplers take.
+            log_likelihood: takes a dict of the parameters, or what the cube's function returns.
+
+        The other arguments are those of `Target`.
+        """
+        if isinstance(prior, Mapping):
+            if dim is not None or names is not None:
+                raise ValueError("a dict of priors sets the dimension and the names; omit them")
+            space, function = space_of(prior), _LogDensity(log_likelihood, derived)
+        elif callable(prior):
+            if dim is None:
+                raise ValueError("a prior given as a function of the unit cube needs dim=")
+            space = Space.of_box(_box(dim, [(0, 1)] * _checked_dim(dim)))
+            function = _LogDensity(log_likelihood, derived, prior)
+        else:
+            raise TypeError(f"prior must be a dict or a function, got {type(prior).__name__}")
+        target = cls.__new__(cls)
+        target._set_up(space, function, names, periodic, vectorized, nan_is_zero)
+        return target
+
+    @property
+    def dim(self) -> int:
+        """The number of free real coordinates."""
+        return self.model.space.dim
+
+    def __repr__(self) -> str:
+        return f"Target(dim={self.dim})"
+
+    def _set_up(
+        self,
+        space: Space,
+        function: "_LogDensity | None",
+        names: Sequence[str] | None,
+        periodic: Sequence[int | str],
+        vectorized: bool,
+        nan_is_zero: bool,
+    ) -> None:
+        if not 0 < space.dim <= MAX_DIMENSION:
+            raise ValueError(
+                f"a Target needs between 1 and {MAX_DIMENSION} free coordinates, got {space.dim}"
+            )
+        self.names = None if names is None else tuple(str(name) for name in names)
+        self.vectorized = vectorized
+        self.nan_is_zero = nan_is_zero
+        self.on_unit_cube = function is not None and function.from_cube is not None
+        if self.names and not len(set(self.names)) == len(self.names) == len(space.bounds):
+            raise ValueError(f"expected {len(space.bounds)} distinct names, got {list(self.names)}")
+        call = None if function is None else UserFunction(function, vectorized)
+        # Both are replaced by their latest examined versions, so that compiled code is reused.
+        self.model = Model(space, call, _periodic_coordinates(space, self.names, periodic))
+        self.last_integrand: UserFunction | None = None
+
+
+@dataclass(frozen=True)
+class _LogDensity:
+    """The user's function, with its outputs in the dict that `Model` expects."""
+
+    function: Callable[[Any], Any]
+    derived: bool
+    from_cube: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"the log density must be a function, got {self.function!r}")
+
+    def __call__(self, point: Any) -> dict[str, Any]:
+        outputs = {}
+        if self.from_cube is not None:
+            point = self.from_cube(point)
+            if isinstance(point, list | tuple):
+                point = np.array(point)
+            outputs["point"] = point.copy()
+        value = self.function(point)
+        is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
+        if is_pair != self.derived or value is None:
+            expected = "(log density, dict)" if self.derived else "a number, unless derived=True"
+            raise TypeError(f"the log density must return {expected}; got {value!r}")
+        if self.derived:
+            value, outputs["derived"] = value[0], dict(value[1])
+        return outputs | {"log_density": np.array(value) if isinstance(value, list) else value}
+
+
+def _checked_dim(dim: Any) -> int:
+    if not isinstance(dim, Integral) or not 0 < int(dim) <= MAX_DIMENSION:
+        raise ValueError(f"dim must be a whole number from 1 to {MAX_DIMENSION}, got {dim!r}")
+    return int(dim)
+
+
+def _box(dim: int | None, bounds: ArrayLike | None) -> Box:
+    if bounds is None:
+        if dim is None:
+            raise ValueError("give dim= or bounds=, so that the size of a point is known")
+        return Box.unbounded(_checked_dim(dim))
+    box = Box.from_bounds(bounds)
+    if dim is not None and dim != len(box.lower):
+        raise ValueError(f"dim={dim}, but bounds has {len(box.lower)} pairs")
+    return box
+
+
+def _periodic_coordinates(
+    space: Space, names: Sequence[str] | None, periodic: Sequence[int | str]
+) -> tuple[int, ...]:
+    """The positions in R^dim of the parameters that wrap."""
+    wanted = [periodic] if isinstance(periodic, str | Integral) else list(periodic)
+    if wanted and all(isinstance(entry, bool | np.bool_) for entry in wanted):
+        wanted = np.flatnonzero(wanted).tolist()
+    coordinates, unknown = [], set(wanted)
+    for name, parameter in space.parameters.items():
+        box = parameter.box
+        positions = space.coordinates[name].start + np.cumsum(box.free) - 1
+        for index, position in enumerate(positions.tolist()):
+            labels = {name} if space.named else {index, names[index] if names else index}
+            unknown -= labels
+            if not box.free[index] or not (parameter.circular or labels & set(wanted)):
+                continue
+            if parameter.transform is not None or np.isinf(box.upper - box.lower)[index]:
+                label = name if space.named else index
+                raise ValueError(f"periodic parameter {label!r} needs two finite bounds")
+            coordinates.append(position)
+    if unknown:
+        raise ValueError(f"periodic= lists {sorted(unknown, key=str)}, which are no parameters")
+    return tuple(coordinates)
