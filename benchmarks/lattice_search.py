@@ -5,7 +5,8 @@
 The figure of merit of the lattice {k z / 2^m} is its squared worst-case error in the Korobov space
 of smoothness α with product weights γ,
 
-    P_α = -1 + mean over k of Π_j (1 + γ_j ω_α({k z_j / 2^m})),   ω_α(x) = Σ_{h≠0} e^(2πihx) / |h|^α.
+    P_α = -1 + mean over k of Π_j (1 + γ_j ω_α({k z_j / 2^m})),
+    ω_α(x) = Σ_{h≠0} e^(2πihx) / |h|^α.
 
 The odd residues modulo 2^m are ±5^i and ω is even, so P_α for every choice of the next component
 is one circular correlation for each level m (Cools, Kuo and Nuyens, 2006). A candidate is judged
