@@ -52,9 +52,14 @@ def get_problem(name: str) -> Problem:
     return dataclasses.replace(_BUILDERS[name](), name=name)
 
 
-def _constant(array: Floats) -> jax.Array:
+def _constant(array: NDArray[np.floating]) -> jax.Array:
     # JAX remembers the precision in which it first traced an array; a copy has no such history.
     return jnp.asarray(array.copy())
+
+
+def _apply(matrix: NDArray[np.floating], x: jax.Array) -> jax.Array:
+    # On the CPU, JAX 0.10.2 miscompiles a sum over `matrix @ x` under vmap for some batch sizes.
+    return x @ _constant(matrix.T)
 
 
 def _log_normal(x: jax.Array, mean: ArrayLike, variance: float) -> jax.Array:
@@ -131,7 +136,7 @@ def _turned(base: Problem, seed: int, scales: Floats | float = 1.0) -> Problem:
     matrix, inverse = scales[:, None] * rotation, rotation.T / scales
     log_det = float(np.log(scales).sum())
     return Problem(
-        lambda x: base.log_pdf(_constant(inverse) @ x) - log_det,
+        lambda x: base.log_pdf(_apply(inverse, x)) - log_det,
         lambda rng, n: base.sampler(rng, n) @ matrix.T,
         matrix @ base.mean,
         matrix @ base.covariance @ matrix.T,
@@ -160,7 +165,12 @@ def _mixture30() -> Problem:
 
 def _mixture2_components(first_divisor: float = 16.0) -> tuple[Floats, Floats]:
     means = np.array([[1.0, 1.0], [2.0, 3.6], [3.3, 2.8], [1.1, 2.9]])
-    shapes = [[[2, 0.6], [0.6, 1]], [[2, -0.4], [-0.4, 2]], [[3, 0.8], [0.8, 2]], [[3, 0], [0, 0.5]]]
+    shapes = [
+        [[2, 0.6], [0.6, 1]],
+        [[2, -0.4], [-0.4, 2]],
+        [[3, 0.8], [0.8, 2]],
+        [[3, 0], [0, 0.5]],
+    ]
     return means, np.array(shapes) / np.array([first_divisor, 16, 16, 16])[:, None, None]
 
 
@@ -214,7 +224,7 @@ def _student(dim: int = 5, dof: float = 3.0, correlation: float = 0.9) -> Proble
     log_scale -= 0.5 * dim * math.log(dof * math.pi) + float(np.log(np.diag(factor)).sum())
 
     def log_pdf(x: jax.Array) -> jax.Array:
-        z = _constant(whitener) @ x
+        z = _apply(whitener, x)
         return log_scale - 0.5 * (dof + dim) * jnp.log1p(jnp.sum(z**2) / dof)
 
     def sampler(rng: np.random.Generator, n: int) -> Floats:
