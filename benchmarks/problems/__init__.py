@@ -1,0 +1,1 @@
+"""Models for the benchmarks. Only `posteriordb` needs JAX; the peers import the rest."""
