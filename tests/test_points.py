@@ -74,8 +74,8 @@ def test_the_lattice_never_repeats_a_coordinate():
 
 @pytest.mark.parametrize("m", range(6, 21))
 def test_the_planar_lattice_has_no_short_dual_vector(m):
-    # The Zaremba index is the least |h₁ h₂| with h₁ + h₂ z = 0 modulo n. The best z for one n has about
-    # 0.3 n, and a z picked blindly falls below n / 20 at over a third of these levels.
+    # The Zaremba index is the least |h₁ h₂| with h₁ + h₂ z = 0 modulo n. The best z for one n
+    # has about 0.3 n; a z picked blindly falls below n / 20 at over a third of these levels.
     n, z = 2**m, int(generating_vector()[1])
     h2 = np.arange(1, n)
     h1 = np.minimum(h2 * z % n, -h2 * z % n)
