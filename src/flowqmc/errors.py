@@ -11,3 +11,7 @@ class BudgetError(ValueError):
 
 class UnreliableResultWarning(UserWarning):
     """A result failed one of the checks behind its error bars."""
+
+
+class UnusualObservationWarning(UserWarning):
+    """An observation is unlike the simulations that a posterior was trained on."""

@@ -25,12 +25,13 @@ _WARMUP_SHARE = 0.03
 
 @dataclasses.dataclass(frozen=True)
 class History:
-    """The losses after each chunk of steps. `best_step` is the step of the model returned."""
+    """The losses after each chunk of steps. The last two fields are of the model returned."""
 
     steps: np.ndarray
     loss: np.ndarray
     validation_loss: np.ndarray | None
     best_step: int
+    best_validation_loss: float
 
 
 class _State(NamedTuple):
@@ -108,7 +109,8 @@ def descend(
         if (callback and callback(end, losses[-1])) or stalled:
             break
     validation_loss = np.array(scores) if validate else None
-    return best, History(np.array(ends, int), np.array(losses), validation_loss, best_step)
+    history = History(np.array(ends, int), np.array(losses), validation_loss, best_step, best_score)
+    return best, history
 
 
 @eqx.filter_jit
@@ -145,7 +147,8 @@ def _run_chunk(
         keep = jnp.minimum(rates.ema, done / (done + 9))
 
         def move(w: Array, up: Array) -> Array:
-            return w - rate * (up + rates.weight_decay * w if w.ndim > 1 else up)
+            # Sparing entries without a gradient keeps those behind `stop_gradient` as they are.
+            return w - rate * (up + rates.weight_decay * w * (up != 0) if w.ndim > 1 else up)
 
         weights = jax.tree.map(move, state.weights, ascent)
         average = jax.tree.map(lambda a, w: w + keep * (a - w), state.average, weights)

@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 
@@ -13,9 +14,9 @@ class ResidualNetwork(eqx.Module):
     for its signed weights to be exact; None lifts the limit.
     """
 
-    first: eqx.nn.Linear
+    first: "Linear"
     blocks: tuple["_Block", ...]
-    last: eqx.nn.Linear
+    last: "Linear"
     frequencies: int = eqx.field(static=True)
     bound: float | None = eqx.field(static=True)
 
@@ -35,10 +36,10 @@ class ResidualNetwork(eqx.Module):
                 "dim and width must be positive, and blocks, context_dim and frequencies not "
                 f"negative; got {dim}, {width}, {blocks}, {context_dim} and {frequencies}"
             )
-        first_key, *block_keys = jax.random.split(key, blocks + 1)
-        self.first = linear(dim + context_dim + 2 * frequencies + 1, width, first_key)
-        self.blocks = tuple(_Block(width, block_key) for block_key in block_keys)
-        self.last = zero_linear(width, dim)
+        rng = generator(key)
+        self.first = Linear(dim + context_dim + 2 * frequencies + 1, width, rng)
+        self.blocks = tuple(_Block(width, rng) for _ in range(blocks))
+        self.last = Linear(width, dim, None)
         self.frequencies = frequencies
         self.bound = bound
 
@@ -52,27 +53,42 @@ class ResidualNetwork(eqx.Module):
 
 
 class _Block(eqx.Module):
-    inner: eqx.nn.Linear
-    outer: eqx.nn.Linear
+    inner: "Linear"
+    outer: "Linear"
 
-    def __init__(self, width: int, key: Array) -> None:
-        inner_key, outer_key = jax.random.split(key)
-        self.inner = linear(width, width, inner_key)
-        self.outer = linear(width, width, outer_key)
+    def __init__(self, width: int, rng: np.random.Generator) -> None:
+        self.inner = Linear(width, width, rng)
+        self.outer = Linear(width, width, rng)
 
     def __call__(self, h: Array) -> Array:
         return h + self.outer(mish(self.inner(layer_norm(h))))
 
 
-def linear(inputs: int, outputs: int, key: Array) -> eqx.nn.Linear:
-    """A float32 linear layer, with the same weights whatever JAX's precision mode."""
-    with jax.enable_x64(False):
-        return eqx.nn.Linear(inputs, outputs, key=key)
+class Linear(eqx.Module):
+    """A float32 affine layer, which starts at zero if it has no `rng`.
+
+    NumPy draws the weights: JAX would compile a generator for each shape, and would draw other
+    numbers in 64-bit mode.
+    """
+
+    weight: Array
+    bias: Array
+
+    def __init__(self, inputs: int, outputs: int, rng: np.random.Generator | None) -> None:
+        shape = (inputs + 1, outputs)
+        start = (
+            np.zeros(shape) if rng is None else rng.uniform(-1, 1, shape) / max(inputs, 1) ** 0.5
+        )
+        start = start.astype(np.float32)
+        self.weight, self.bias = jax.device_put((start[:-1], start[-1]))
+
+    def __call__(self, x: Array) -> Array:
+        return x @ self.weight + self.bias
 
 
-def zero_linear(inputs: int, outputs: int) -> eqx.nn.Linear:
-    """A linear layer that starts at zero."""
-    return jax.tree.map(jnp.zeros_like, linear(inputs, outputs, jax.random.key(0)))
+def generator(key: Array) -> np.random.Generator:
+    """A NumPy generator seeded by a JAX key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def fourier_features(t: Array, frequencies: int) -> Array:

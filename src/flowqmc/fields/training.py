@@ -5,7 +5,7 @@ A field is any Equinox module with `field(t, x, context=None) -> array (dim,)` f
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,21 +14,22 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from flowqmc.bijections.base import BaseName
 from flowqmc.fields.descent import History, Model, descend
 from flowqmc.fields.paths import Path, PathName, as_path, power_law_times
+from flowqmc.weights import normalised_weights
 
-BaseName = Literal["normal", "logistic"]
 RowLoss = Callable[[Any, Array, Array, Array | None], Array]
 """loss(model, key, x, context) -> one loss for each row of x."""
 
-_VALIDATION_BATCH = 1024
+VALIDATION_BATCH = 1024
 
 
 class Rows(NamedTuple):
     """Training rows in float32. `weights` has mean 1, or is None when all are equal."""
 
     x: Array
-    context: Array | None
+    context: Any  # an array, a tree of arrays or None
     weights: Array | None
 
     def take(self, index: Any) -> "Rows":
@@ -154,17 +155,6 @@ def as_rows(x: ArrayLike, context: ArrayLike | None, weights: ArrayLike | None) 
     return jax.tree.map(jnp.asarray, Rows(x, context, weights))  # pyright: ignore[reportArgumentType]
 
 
-def normalised_weights(weights: ArrayLike, n: int) -> np.ndarray:
-    """Check `n` weights and scale them to mean 1."""
-    weights = np.asarray(weights, np.float64)
-    if weights.shape != (n,):
-        raise ValueError(f"expected weights of shape ({n},), got {weights.shape}")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise ValueError("weights must be finite, non-negative and not all zero")
-    weights = weights / weights.max()
-    return weights / weights.mean()
-
-
 def split_rows(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows | None]:
     """Hold out a random share of the rows, but never all of them."""
     if not 0 <= share < 1:
@@ -179,8 +169,8 @@ def split_rows(rows: Rows, share: float, seed: int) -> tuple[Rows, Rows | None]:
 
 def mean_loss(model: Any, loss: RowLoss, rows: Rows) -> float:
     """The weighted mean loss, with the same noise at every call so that models compare."""
-    starts = range(0, len(rows.x), _VALIDATION_BATCH)
-    batches = (rows.take(slice(start, start + _VALIDATION_BATCH)) for start in starts)
+    starts = range(0, len(rows.x), VALIDATION_BATCH)
+    batches = (rows.take(slice(start, start + VALIDATION_BATCH)) for start in starts)
     losses = [_row_losses(model, loss, jax.random.key(i), b) for i, b in enumerate(batches)]
     return float(np.average(np.concatenate(losses), weights=rows.weights))
 

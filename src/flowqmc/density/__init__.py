@@ -1,0 +1,1 @@
+"""Density and posterior estimation: normalised flows fitted to samples or simulations."""

@@ -1,0 +1,92 @@
+"""Turning raw contexts, such as simulated data, into features of unit size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from flowqmc.density.warp import Warp, median_and_spread
+
+_FITTING_ROWS = 2048
+_SCREENING_ROWS = 20_000
+_FALSE_RELEVANCE = 1e-3  # the chance that an irrelevant column passes the screen
+_LARGEST_FEATURE = 20.0
+_CHUNK_ELEMENTS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class ContextScaler:
+    """Warps the chosen `columns` of contexts of one `shape`; with None, all, keeping the shape."""
+
+    shape: tuple[int, ...]
+    columns: np.ndarray | None
+    warp: Warp
+
+    @classmethod
+    def tabular(cls, context: np.ndarray, columns: np.ndarray | None = None) -> "ContextScaler":
+        """Features for columns that each have a meaning of their own.
+
+        A skewed or heavy-tailed column appears twice: warped to be nearly normal, and on its own
+        scale, where its sums with other columns keep their meaning. Constant ones are left out.
+        """
+        table = context.reshape(len(context), -1)
+        if columns is None:
+            columns = np.flatnonzero(np.ptp(table, axis=0) > 0)
+        table = _spaced_rows(table, _FITTING_ROWS)[:, columns]
+        warp = Warp.fit(table, skew=True)
+        median, spread = median_and_spread(table)
+        twice = np.flatnonzero(warp.bend <= 3 * spread)
+        both = np.concatenate([np.arange(len(columns)), twice])
+        centre = np.concatenate([warp.centre, median[twice]])
+        bend = np.concatenate([warp.bend, 3 * spread[twice]])
+        return cls(
+            context.shape[1:], columns[both], Warp.standardising(table[:, both], centre, bend)
+        )
+
+    @classmethod
+    def columnwise(cls, context: np.ndarray) -> "ContextScaler":
+        """One robustly standardised feature for each column."""
+        table = _spaced_rows(context.reshape(len(context), -1), _FITTING_ROWS)
+        return cls(context.shape[1:], np.arange(table.shape[1]), Warp.robust(table))
+
+    @classmethod
+    def shared(cls, context: np.ndarray) -> "ContextScaler":
+        """One centre and scale for all elements, so that a series or an image keeps its form."""
+        elements = _spaced_rows(context, 256).reshape(-1, 1)
+        return cls(context.shape[1:], None, Warp.robust(elements))
+
+    def __call__(self, context: np.ndarray) -> np.ndarray:
+        """Float32 features of a batch of contexts."""
+        if self.columns is None:
+            shape = context.shape
+        else:
+            context, shape = context.reshape(len(context), -1), (len(context), len(self.columns))
+        features = np.empty(shape, np.float32)
+        size = max(_CHUNK_ELEMENTS // context[0].size, 1)
+        for start in range(0, len(context), size):
+            chunk = context[start : start + size]
+            warped = self.warp.forward(chunk if self.columns is None else chunk[:, self.columns])
+            features[start : start + size] = np.clip(warped, -_LARGEST_FEATURE, _LARGEST_FEATURE)
+        return features
+
+
+def relevant_columns(context: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The columns whose level or spread is correlated, in rank, with the level or spread of `y`.
+
+    A column that matters only together with others is missed, so the choice must be validated.
+    """
+    from scipy.stats import rankdata
+
+    def scores(table: np.ndarray) -> np.ndarray:
+        ranks = rankdata(_spaced_rows(table, _SCREENING_ROWS), axis=0)
+        ranks -= ranks.mean(axis=0)
+        both = np.stack([ranks, ranks**2 - np.mean(ranks**2, axis=0)], axis=-1)
+        return both / np.maximum(np.linalg.norm(both, axis=0), 1e-3)
+
+    columns, targets = scores(context.reshape(len(context), -1)), scores(y)
+    z = np.sqrt(len(targets)) * np.abs(np.tensordot(columns, targets, (0, 0))).max(axis=(1, 2, 3))
+    return np.flatnonzero(z > -special.ndtri(_FALSE_RELEVANCE / (8 * y.shape[1])))
+
+
+def _spaced_rows(array: np.ndarray, most: int) -> np.ndarray:
+    return array[:: -(-len(array) // most)].astype(float)

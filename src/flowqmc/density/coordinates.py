@@ -1,0 +1,47 @@
+"""The fixed part of a flow: between the user's units and the standardised ones that it learns."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import equinox as eqx
+import numpy as np
+from scipy import linalg
+
+from flowqmc.bijections.box import Box
+from flowqmc.density.batches import in_batches
+from flowqmc.density.warp import Warp
+
+_constrain = eqx.filter_jit(Box.constrain)
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """x = box(warp⁻¹(shift + factor y)), in float64, with a lower-triangular `factor`."""
+
+    box: Box
+    warp: Warp
+    shift: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def fit(cls, box: Box, x: np.ndarray) -> "Coordinates":
+        """Coordinates in which each column of `x` is unbounded, light-tailed and standardised."""
+        warp = Warp.fit(box.unconstrain(x), skew=False)
+        return cls(box, warp, np.zeros(box.dim), np.eye(box.dim))
+
+    def refined(self, shift: np.ndarray, factor: np.ndarray) -> "Coordinates":
+        """The coordinates y′ with y = shift + factor y′."""
+        return replace(self, shift=self.shift + self.factor @ shift, factor=self.factor @ factor)
+
+    def to_user(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Points strictly inside the box, and log |∂x/∂y|."""
+        warped = self.shift + y @ self.factor.T
+        constrain = partial(_constrain, self.box)
+        x, log_jacobian = in_batches(constrain, self.warp.inverse(warped), double=True)
+        log_jacobian += self.warp.inverse_log_jacobian(warped)
+        return x, log_jacobian + np.log(np.diag(self.factor)).sum()
+
+    def from_user(self, x: np.ndarray) -> np.ndarray:
+        """The coordinates of points in the box."""
+        centred = self.warp.forward(self.box.unconstrain(x)) - self.shift
+        return linalg.solve_triangular(self.factor, centred.T, lower=True, check_finite=False).T

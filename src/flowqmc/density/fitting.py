@@ -1,0 +1,200 @@
+"""Fitting a flow to samples, with or without a context."""
+
+from dataclasses import replace
+from typing import Any, overload
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from flowqmc.density.conditional import ConditionalFlow, ContextNetwork
+from flowqmc.density.coordinates import Coordinates
+from flowqmc.density.flow import Flow
+from flowqmc.density.gaussian_fit import embedded_size, fit_gaussian
+from flowqmc.density.inputs import Dataset, checked_count, read_dataset
+from flowqmc.density.likelihood import likelihood_loss
+from flowqmc.density.method import DensityMethod, Plan
+from flowqmc.density.novelty import NoveltyCheck
+from flowqmc.density.regression import Regression
+from flowqmc.density.solver import Solver, fewest_steps
+from flowqmc.density.trainer import Trainer
+from flowqmc.fields.descent import History, Model
+from flowqmc.fields.gated import Encoder, GatedNetwork
+from flowqmc.fields.paths import as_path
+from flowqmc.fields.training import FlowMatchingLoss
+from flowqmc.progress import Progress
+from flowqmc.weights import effective_size, systematic_resample
+
+_DRAWS_PER_CONTEXT = 2
+_PROBED_CONTEXTS = 16
+_NOVELTY_ROWS = 3072
+
+
+@overload
+def fit_density(
+    samples: ArrayLike,
+    *,
+    context: None = None,
+    weights: ArrayLike | None = None,
+    bounds: ArrayLike | None = None,
+    method: DensityMethod | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Flow: ...
+@overload
+def fit_density(
+    samples: ArrayLike,
+    *,
+    context: ArrayLike,
+    weights: ArrayLike | None = None,
+    bounds: ArrayLike | None = None,
+    embedding: Any = None,
+    method: DensityMethod | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> ConditionalFlow: ...
+def fit_density(
+    samples: ArrayLike,
+    *,
+    context: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    bounds: ArrayLike | None = None,
+    embedding: Any = None,
+    method: DensityMethod | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Flow | ConditionalFlow:
+    """Learn the distribution of `samples`, or with a `context` their conditional distribution.
+
+    Rows that are not finite are dropped with a warning, and a constant column is held fixed.
+
+    Args:
+        samples: an array (n, dim). Without a context, (chains, n, dim) is accepted too.
+        context: what each sample is conditioned on, an array (n, ...).
+        weights: a non-negative weight for each sample.
+        bounds: a (lower, upper) pair for each coordinate. Draws never leave them.
+        embedding: an Equinox module that maps one context to a vector. It is trained with the
+            flow, and sees the context standardised by one centre and scale for all its elements.
+        method: expert choices, each automatic by default.
+        progress: show a progress bar; by default, only on a terminal.
+    """
+    method = DensityMethod() if method is None else method
+    if not isinstance(method, DensityMethod):
+        raise TypeError(f"method must be a DensityMethod, got {method!r}")
+    if embedding is not None and context is None:
+        raise ValueError("an embedding compresses the context, so it needs context=")
+    seed = checked_count(seed, "seed", 0)
+    data = read_dataset(samples, context, weights, bounds)
+    if data.weights is None:
+        rows, typical = len(data.x), data.x
+    else:
+        rows = effective_size(data.weights)
+        typical = data.x[systematic_resample(data.weights, len(data.x))]
+    coordinates = Coordinates.fit(data.box, typical)
+    plan = Plan.of(method, rows, data.box.dim)
+    with jax.enable_x64(False), Progress(progress) as bar:
+        trainer = Trainer.split(
+            data.x, data.weights, plan.validation_share, plan.batch_size, seed, bar
+        )
+        if data.context is None:
+            return _fit_flow(data, coordinates, method, plan, trainer)
+        return _fit_conditional(data, coordinates, embedding, method, plan, trainer)
+
+
+def _fit_flow(
+    data: Dataset, coordinates: Coordinates, method: DensityMethod, plan: Plan, trainer: Trainer
+) -> Flow:
+    rng, kept = np.random.default_rng([trainer.seed, 2]), trainer.kept
+    y = coordinates.from_user(data.x)[kept]
+    whitening = Regression.fit(y[:, :0], y, trainer.weights_of(kept))
+    coordinates = coordinates.refined(whitening.intercept, whitening.factor)
+    y = coordinates.from_user(data.x)
+
+    field = _field(method, plan, data.box.dim, False, rng)
+    field, history = _train(field, y, None, method, plan, trainer)
+    solver = Solver(field, 1, method.stepper)
+    steps = method.ode_steps or fewest_steps(solver, [None], data.box.dim, rng)
+    return Flow(replace(solver, steps=steps), coordinates, 1.0, history)
+
+
+def _fit_conditional(
+    data: Dataset,
+    coordinates: Coordinates,
+    embedding: Any,
+    method: DensityMethod,
+    plan: Plan,
+    trainer: Trainer,
+) -> ConditionalFlow:
+    assert data.context is not None
+    rng = np.random.default_rng([trainer.seed, 2])
+    y = coordinates.from_user(data.x)
+    gaussian, inputs = fit_gaussian(y, data.context, embedding, method, plan, trainer)
+    y, summaries = gaussian.standardise(inputs, y)
+
+    # The flow carries on training its own copy of the embedding, as the Gaussian left it.
+    embedding, encoder = gaussian.network.embedding, None
+    if method.network is None:
+        size = embedded_size(embedding, inputs) + summaries.shape[1]
+        encoder = Encoder(size, plan.width, plan.blocks - 2 if plan.blocks > 2 else 1, rng)
+    field = _field(method, plan, data.box.dim, True, rng)
+    joint = _ConditionedField(ContextNetwork(embedding, encoder), field)
+    joint, history = _train(joint, y, (inputs, summaries), method, plan, trainer)
+
+    some = rng.permutation(len(y))[:_NOVELTY_ROWS]
+    novelty = NoveltyCheck.fit(inputs[some], gaussian.embedded(inputs[some]))
+    template = Flow(Solver(joint.field, 1, method.stepper), coordinates, 1.0, history)
+    flow = ConditionalFlow(template, gaussian, joint.network, novelty, data.dropped)
+    contexts = [
+        flow.given(context, warn=False).solver.context
+        for context in data.context[some[:_PROBED_CONTEXTS]]
+    ]
+    steps = method.ode_steps or fewest_steps(template.solver, contexts, data.box.dim, rng)
+    return replace(flow, template=template.with_steps(steps, method.stepper))
+
+
+class _ConditionedField(eqx.Module):
+    network: ContextNetwork
+    field: Any
+
+    def __call__(self, t: Array, x: Array, context: tuple[Array, Array]) -> Array:
+        return self.field(t, x, self.network(*context))
+
+
+def _field(
+    method: DensityMethod, plan: Plan, dim: int, conditional: bool, rng: np.random.Generator
+) -> Any:
+    if method.network is not None:
+        return method.network
+    return GatedNetwork(dim, plan.width, plan.blocks, conditional, rng)
+
+
+def _train(
+    field: Model, y: np.ndarray, context: Any, method: DensityMethod, plan: Plan, trainer: Trainer
+) -> tuple[Model, History]:
+    _check_field(field, y, context)
+    draws = 1 if context is None else _DRAWS_PER_CONTEXT
+    matching = FlowMatchingLoss(as_path(method.path), method.time_power, draws=draws)
+    return trainer.train(
+        "Training the flow",
+        field,
+        matching if method.objective == "flow_matching" else likelihood_loss,
+        y,
+        context,
+        steps=plan.steps,
+        learning_rate=plan.learning_rate,
+        weight_decays=plan.weight_decays,
+        clip=True,
+    )
+
+
+def _check_field(field: Any, y: np.ndarray, context: Any) -> None:
+    point, context = jax.tree.map(lambda a: a[0].astype(np.float32), (y, context))
+    expected = f"network(t, x, context) must map x of shape {point.shape} to the same shape"
+    try:
+        velocity = eqx.filter_eval_shape(field, np.zeros((), np.float32), point, context)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{expected}: {error}") from error
+    if velocity.shape != point.shape:
+        raise ValueError(f"{expected}, but returned {velocity.shape}")

@@ -1,0 +1,98 @@
+"""Checking what the user gives to `fit_density`."""
+
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowqmc.bijections.box import Box
+from flowqmc.weights import normalised_weights
+
+FEWEST_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Finite rows of positive weight inside `box`, with the count of rows that were not finite."""
+
+    x: np.ndarray
+    context: np.ndarray | None
+    weights: np.ndarray | None
+    box: Box
+    dropped: int
+
+
+def read_dataset(
+    samples: ArrayLike,
+    context: ArrayLike | None,
+    weights: ArrayLike | None,
+    bounds: ArrayLike | None,
+) -> Dataset:
+    """Check and clean the data. A constant column of `samples` is held fixed."""
+    x = real_array(samples, "samples")
+    if not 1 <= x.ndim <= (3 if context is None else 2) or not x.size:
+        raise ValueError(f"expected samples of shape (n, dim), got {x.shape}")
+    if weights is not None and x.ndim == 3:
+        weights = np.ravel(weights)
+    x = x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1).astype(float)  # joins chains
+    finite = np.isfinite(x).all(axis=1)
+    if context is not None:
+        context = real_array(context, "context")
+        if context.shape[:1] != x.shape[:1] or not context.size:
+            raise ValueError(
+                f"expected one context for each of the {len(x)} samples, got shape {context.shape}"
+            )
+        finite &= np.isfinite(context.reshape(len(x), -1)).all(axis=1)
+
+    keep = finite
+    if weights is not None:
+        weights = normalised_weights(weights, len(x))
+        keep = finite & (weights > 0)
+        weights = weights[keep]
+    dropped = int((~finite).sum())
+    if keep.sum() < FEWEST_ROWS:
+        raise ValueError(
+            f"a fit needs at least {FEWEST_ROWS} finite rows of positive weight; got {keep.sum()} "
+            f"among {len(x)}, of which {dropped} hold NaN or infinite values"
+        )
+    if dropped:
+        message = f"dropped {dropped} of {len(x)} rows that hold NaN or infinite values"
+        warnings.warn(message, stacklevel=3)
+    if context is not None and not keep.all():
+        context = context[keep]
+    return Dataset(x[keep], context, weights, _support(x[keep], bounds), dropped)
+
+
+def real_array(values: Any, name: str) -> np.ndarray:
+    """`values` as an array of floats. Float32 stays so, because long data can fill the memory."""
+    try:
+        array = np.asarray(values)
+        if np.iscomplexobj(array):
+            raise TypeError("split complex values into their real and imaginary parts")
+        return array if array.dtype == np.float32 else array.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def checked_count(value: Any, name: str, least: int) -> int:
+    """`value`, which must be a whole number of at least `least`."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    return int(value)
+
+
+def _support(x: np.ndarray, bounds: ArrayLike | None) -> Box:
+    box = Box.unbounded(x.shape[1]) if bounds is None else Box.from_bounds(bounds)
+    if len(box.lower) != x.shape[1]:
+        raise ValueError(f"the samples have {x.shape[1]} columns but {len(box.lower)} bounds")
+    # A value stored in float32 can be rounded to just beyond its bound.
+    rounded = Box(box.lower - 1e-7 * np.abs(box.lower), box.upper + 1e-7 * np.abs(box.upper))
+    if (outside := ~rounded.contains(x)).any():
+        raise ValueError(f"{outside.sum()} samples lie outside the bounds, such as {x[outside][0]}")
+    constant = (np.ptp(x, axis=0) == 0) & box.free
+    if constant[box.free].all():
+        raise ValueError("all samples are equal, so they have no density")
+    return Box(np.where(constant, x[0], box.lower), np.where(constant, x[0], box.upper))
