@@ -7,11 +7,47 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flowqmc.density.calibration import Calibration as Calibration
+    from flowqmc.density.calibration import check_calibration as check_calibration
+    from flowqmc.density.conditional import ConditionalFlow as ConditionalFlow
+    from flowqmc.density.fitting import fit_density as fit_density
+    from flowqmc.density.flow import Flow as Flow
+    from flowqmc.density.method import DensityMethod as DensityMethod
+    from flowqmc.density.posterior import fit_posterior as fit_posterior
+    from flowqmc.density.simulation import simulate as simulate
     from flowqmc.errors import BudgetError as BudgetError
     from flowqmc.errors import DensityError as DensityError
     from flowqmc.errors import UnreliableResultWarning as UnreliableResultWarning
+    from flowqmc.errors import UnusualObservationWarning as UnusualObservationWarning
+    from flowqmc.fields.gated import ProjectionEmbedding as ProjectionEmbedding
+    from flowqmc.integration.integrate import fit_transport as fit_transport
+    from flowqmc.integration.integrate import integrate as integrate
+    from flowqmc.integration.method import Method as Method
+    from flowqmc.integration.result import BayesFactor as BayesFactor
+    from flowqmc.integration.result import Result as Result
+    from flowqmc.integration.result import bayes_factor as bayes_factor
+    from flowqmc.targets.target import Target as Target
+    from flowqmc.transport.transport import Transport as Transport
 
 _MODULE_OF = {
+    "Target": "targets.target",
+    "Transport": "transport.transport",
+    "integrate": "integration.integrate",
+    "fit_transport": "integration.integrate",
+    "Method": "integration.method",
+    "Result": "integration.result",
+    "BayesFactor": "integration.result",
+    "bayes_factor": "integration.result",
+    "fit_density": "density.fitting",
+    "DensityMethod": "density.method",
+    "Flow": "density.flow",
+    "ConditionalFlow": "density.conditional",
+    "simulate": "density.simulation",
+    "fit_posterior": "density.posterior",
+    "check_calibration": "density.calibration",
+    "Calibration": "density.calibration",
+    "ProjectionEmbedding": "fields.gated",
+    "UnusualObservationWarning": "errors",
     "BudgetError": "errors",
     "DensityError": "errors",
     "UnreliableResultWarning": "errors",

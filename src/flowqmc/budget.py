@@ -24,6 +24,7 @@ class Budget:
         self.evaluations = 0
         self.interrupted = False
         self.max_evaluations = math.inf if max_evaluations is None else max_evaluations
+        self.granted = self.max_evaluations  # whatever share of it the current phase has
         self.started = time.time()
         self.deadline = math.inf if max_seconds is None else self.started + max_seconds
 
@@ -60,3 +61,22 @@ class Budget:
             self.interrupted = True
         finally:
             self.max_evaluations, self.deadline = limits
+
+    @contextmanager
+    def reserving(self, evaluations: int) -> Iterator[None]:
+        """Keep some evaluations back from a block."""
+        self.max_evaluations -= evaluations
+        try:
+            yield
+        finally:
+            self.max_evaluations += evaluations
+
+    @contextmanager
+    def overtime(self, seconds: float) -> Iterator[None]:
+        """Give a block that must finish at least `seconds`, even after the deadline or Ctrl-C."""
+        deadline, interrupted = self.deadline, self.interrupted
+        self.deadline, self.interrupted = max(deadline, time.time() + seconds), False
+        try:
+            yield
+        finally:
+            self.deadline, self.interrupted = deadline, interrupted

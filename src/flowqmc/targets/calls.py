@@ -59,11 +59,18 @@ class UserFunction:
         if recorded is not None and recorded is self.recorded:
             return self, self(probes)
         plain = UserFunction(self.function, self.vectorized)
-        called = plain(probes)
-        if recorded is None or called.outputs is None or not recorded.reads_its_argument:
-            return plain, called
+        if recorded is None or not recorded.reads_its_argument:
+            return plain, plain(probes)
+        first = rows_of(probes, slice(1))
+        called = plain(first)
         traced = UserFunction(self.function, self.vectorized, recorded, called.in_jax)
-        return (traced if traced.reproduces(called.outputs, probes) else plain), called
+        # Plain calls of JAX code are slow, and one value that is a number tells enough of it.
+        if called.in_jax and all(np.isfinite(a).all() for a in jax.tree.leaves(called.outputs)):
+            if traced.reproduces(called.outputs, first):
+                return traced, traced(probes)
+        called = plain(probes)
+        agrees = called.outputs is not None and traced.reproduces(called.outputs, probes)
+        return traced if agrees else plain, called
 
     def reproduces(self, expected: Any, batch: Any) -> bool:
         """Whether the outputs at `batch` are `expected`, wherever those are numbers."""

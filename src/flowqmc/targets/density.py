@@ -17,11 +17,11 @@ from flowqmc.targets.outputs import Integrand
 from flowqmc.targets.priors import sample_prior
 from flowqmc.targets.target import Target
 
-COSTLY_SECONDS = 5e-5  # above this modelled cost, evaluations are spent sparingly
-
+_COSTLY_SECONDS = 5e-5
+_AMPLE_EVALUATIONS = 50_000
 _PROBES = 4
 _TASK_ROWS = 2048
-_BLIND_SPREAD = 2.0
+_BLIND_SPREADS = (2.0, 0.5, 2.0, 8.0, 2.0, 40.0)
 
 
 class LogDensity(Protocol):
@@ -37,6 +37,11 @@ class LogDensity(Protocol):
     def differentiable(self) -> bool: ...
     def log_prob(self, u: np.ndarray) -> np.ndarray: ...
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+def is_costly(density: LogDensity) -> bool:
+    """Whether evaluations should be spent sparingly."""
+    return density.seconds > _COSTLY_SECONDS or density.budget.granted < _AMPLE_EVALUATIONS
 
 
 class Density:
@@ -101,7 +106,7 @@ class Density:
         return self.model.gradient(u, self.cuts)
 
     def scatter(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        """Points from the prior where there is one, and else from a broad guess."""
+        """Points from the prior where there is one, and else at several scales around 0."""
         space = self.target.model.space
         u = rng.normal(size=(n, space.dim))
         for name, parameter in space.parameters.items():
@@ -111,8 +116,9 @@ class Density:
                 drawn = alone.unconstrain(sample_prior(alone, n, rng))
                 columns[:] = np.where(np.isfinite(drawn), drawn, columns)
             elif parameter.transform is None:
-                open_ended = np.isinf(parameter.box.upper - parameter.box.lower)
-                columns[:, open_ended[parameter.box.free]] *= _BLIND_SPREAD
+                open_sides = np.isinf(parameter.box.bounds[parameter.box.free]).sum(axis=1)
+                columns[:, open_sides == 1] *= _BLIND_SPREADS[0]
+                columns[:, open_sides == 2] *= np.resize(_BLIND_SPREADS, (n, 1))
         return u
 
     def centre_periodic(self, u: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -161,6 +167,11 @@ class Density:
         self.model = plain.model
         return again, False
 
+    def has_signature(self, signature: np.ndarray) -> bool:
+        """Whether this is the density that gave `signature`, as far as a few values can tell."""
+        same_shape = signature.shape == self.signature.shape
+        return same_shape and bool(np.allclose(signature, self.signature, 1e-6, 1e-6))
+
     def invalid_error(self, u: np.ndarray, count: int) -> Exception:
         """The error for values that are not numbers at `count` points, of which `u` is one."""
         evaluation = self.model.evaluate(u[None], self.cuts)
@@ -180,15 +191,34 @@ class Density:
 
 
 class Focused:
-    """The density times Σ_j weights_j |f_j|: where the integrals of those outputs come from."""
+    """The density times Σ_j weights_j |f_j - centre_j|: where those outputs' errors come from."""
 
     differentiable = False
 
-    def __init__(self, density: Density, integrand: Integrand, weights: np.ndarray) -> None:
+    def __init__(
+        self,
+        density: Density,
+        integrand: Integrand,
+        centre: np.ndarray | float,
+        weights: np.ndarray,
+    ) -> None:
         self.budget = density.budget
         self.dim = density.dim
         self.seconds = density.seconds + integrand.seconds
-        self._density, self._integrand, self._weights = density, integrand, weights
+        self._density, self._integrand = density, integrand
+        self._centre, self._weights = centre, weights
+
+    @classmethod
+    def on_plain_integral(
+        cls, density: Density, integrand: Integrand, rng: np.random.Generator
+    ) -> "Focused":
+        """All outputs, each in its own units."""
+        evaluation = density.evaluate(density.scatter(64, rng))
+        sizes = np.nan_to_num(np.abs(integrand(evaluation, np.arange(64)).outputs), posinf=0).max(
+            axis=0
+        )
+        weights = 1 / np.where(sizes > 1e-30 * sizes.max(), sizes, sizes.max() or 1.0)
+        return cls(density, integrand, 0.0, weights / weights.min())
 
     def log_prob(self, u: np.ndarray) -> np.ndarray:
         evaluation = self._density.evaluate(u)
@@ -196,7 +226,7 @@ class Focused:
         with np.errstate(all="ignore"):
             for rows in self._integrand.row_blocks(evaluation.log_density > -np.inf):
                 outputs = self._integrand(evaluation, rows, self.budget.deadline).outputs
-                size[rows] = np.abs(outputs) @ self._weights
+                size[rows] = np.abs(outputs - self._centre) @ self._weights
             return np.where(size < np.inf, evaluation.log_density + np.log(size), -np.inf)
 
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ import numpy as np
 from flowqmc.errors import DensityError
 from flowqmc.targets.calls import Called, UserFunction, rows_of
 from flowqmc.targets.model import Evaluation
+from flowqmc.targets.target import Target
 
 _BLOCK_ELEMENTS = 2**20
 _SECONDS_PER_OUTPUT = 1e-8
@@ -80,28 +81,37 @@ def reported_point(evaluation: Evaluation, names: Sequence[str] | None) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Integrand:
-    """The outputs of `function`, or the reported point if that is None, as flat rows."""
+    """The outputs of `function`, or the reported point if that is None, as flat rows.
+
+    `log_volume` is set for a plain integral, whose density is constant and needs no estimate.
+    """
 
     function: UserFunction | None
     layout: Layout
     point_layout: Layout
     names: tuple[str, ...] | None
+    log_volume: float | None = None
 
     @classmethod
     def examine(
-        cls, function: UserFunction | None, probes: Evaluation, names: tuple[str, ...] | None
+        cls, target: Target, f: Callable[[Any], Any] | None, probes: Evaluation
     ) -> "Integrand":
         """Learn the shapes of the outputs, and whether they can be compiled, at usable `probes`."""
-        point_layout = Layout.of(reported_point(probes, names), names)
-        if function is None:
-            return cls(None, point_layout, point_layout, names)
-        function, called = function.examined(_argument(probes))
+        point_layout = Layout.of(reported_point(probes, target.names), target.names)
+        if f is None:
+            return cls(None, point_layout, point_layout, target.names)
+        plain_integral, function = target.model.function is None, target.last_integrand
+        if function is None or function.function is not f:
+            function = UserFunction(f, target.vectorized and plain_integral)
+        target.last_integrand, called = function.examined(_argument(probes))
         if called.outputs is None:
             raise called.failure or DensityError("f gave no value")
         layout = Layout.of(called.outputs, stem="f")
         if not layout.size:
             raise DensityError("f returns no numbers")
-        return cls(function, layout, point_layout, names)
+        widths = np.diff(target.model.space.bounds)
+        log_volume = float(np.log(widths[widths > 0]).sum()) if plain_integral else None
+        return cls(target.last_integrand, layout, point_layout, target.names, log_volume)
 
     @property
     def compiled(self) -> bool:
@@ -134,15 +144,6 @@ class Integrand:
         if called.outputs is None:
             return called._replace(outputs=np.full((len(rows), self.layout.size), np.nan))
         return called._replace(outputs=self.layout.flatten(called.outputs))
-
-
-def as_integrand(
-    f: Callable[[Any], Any], vectorized: bool, known: UserFunction | None
-) -> UserFunction:
-    """The user's `f` ready for batches: `known` again if that wraps the same function."""
-    if not callable(f):
-        raise TypeError(f"f must be a function of one point, got {type(f).__name__}")
-    return known if known is not None and known.function is f else UserFunction(f, vectorized)
 
 
 def _argument(evaluation: Evaluation) -> Any:

@@ -57,9 +57,13 @@ class Parameter:
             u, inside = self.box.unconstrain(flat), self.box.contains(flat) | (self.dim == 0)
         else:
             with jax.enable_x64(True):
-                u = np.array(jax.jit(self.transform.inv)(values), dtype=float)
+                u = np.array(self._invert(values), dtype=float)
                 inside = np.reshape(self.transform.codomain(values), (len(values), -1)).all(axis=1)
         return np.where(inside[:, None], u.reshape(len(values), self.dim), np.nan)
+
+    @cached_property
+    def _invert(self) -> Callable[[np.ndarray], jax.Array]:
+        return jax.jit(lambda values: self.transform.inv(values))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""From weighted points to estimates: mergeable sums, error bars and diagnostics."""

@@ -1,0 +1,181 @@
+"""Replicates of one frozen map, which grow by doubling and reuse the points already done."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from flowqmc.budget import OutOfBudget
+from flowqmc.estimation.estimate import Estimate, estimate
+from flowqmc.estimation.invalid import lost_mass
+from flowqmc.estimation.sums import Sums, Tally
+from flowqmc.estimation.tasks import Job, Kept, Reference, Task, finite_outputs, run_task
+from flowqmc.points import cube_points
+from flowqmc.targets.density import Density, is_costly
+from flowqmc.targets.outputs import Integrand
+from flowqmc.targets.tracing import chunk_size
+from flowqmc.transport.draws import Draws
+from flowqmc.transport.transport import Transport
+from flowqmc.weights import from_logs, weighted_quantile
+
+_KEPT_POINTS = 2**17
+_KEPT_NUMBERS = 2**23
+_SECONDS_PER_TASK = 0.2
+_WALL_MASS = 1e-4  # zero density over more of the map's mass than this is a step in the weights
+
+
+class Run:
+    """`replicates` randomizations of a transport's point set, with `n` points each so far."""
+
+    def __init__(
+        self,
+        density: Density,
+        integrand: Integrand,
+        transport: Transport,
+        reference: Reference,
+        stream: tuple[int, ...],
+        replicates: int,
+    ) -> None:
+        self.density = density
+        self.job = Job(density.model, integrand, transport, reference, stream)
+        self.n = 0
+        self.sums = Sums.empty(replicates, integrand.layout.size)
+        self.tally = Tally()
+        self.kept: list[Kept] = []
+        self.lost_mass = 0.0
+        width = transport.dim + integrand.point_layout.size
+        self._kept_n = min(_KEPT_POINTS, _KEPT_NUMBERS // width) // replicates
+
+    @property
+    def transport(self) -> Transport:
+        return self.job.transport
+
+    @property
+    def replicates(self) -> int:
+        return len(self.sums.weight)
+
+    @property
+    def points(self) -> int:
+        """The number of points in all replicates."""
+        return self.n * self.replicates
+
+    @property
+    def seconds_per_point(self) -> float:
+        """The modelled cost of one weighted point."""
+        return self.density.seconds + self.job.integrand.seconds + self.transport.seconds
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """The estimates from all the points so far."""
+        reference = self.job.reference
+        if self.tally.zero_mass > _WALL_MASS * self.points:
+            reference = replace(reference, stepped_density=True)
+        precision = max(self.density.resolution, self.lost_mass)
+        return estimate(self.sums, self.n, reference, precision, self.job.integrand.log_volume)
+
+    @property
+    def sample(self) -> Kept:
+        """The weighted points that were kept: the first ones of every replicate."""
+        return Kept(*map(np.concatenate, zip(*self.kept, strict=True)))
+
+    @property
+    def draws(self) -> Draws:
+        """The kept points as draws of the density on R^dim."""
+        sample = self.sample
+        draws = Draws(sample.coordinates, sample.log_density, sample.log_weights)
+        log_mass = self.sums.log_scale + math.log(max(self.sums.weight.mean(), 1e-300) / self.n)
+        return replace(draws, log_weights=draws.log_weights + log_mass - draws.log_mass)
+
+    def extend(
+        self, n: int, replicates: int | None = None, report: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """Grow to `n` points per replicate, or to more replicates; all of it, or else nothing.
+
+        `report` is told how many points are done, as tasks finish.
+        """
+        density, replicates = self.density, replicates or self.replicates
+        density.budget.require(n * replicates - self.points)
+        keep = self.n == 0 or n <= self._kept_n
+        tasks = list(self._tasks(range(self.replicates), self.n, n, keep))
+        tasks += self._tasks(range(self.replicates, replicates), 0, n, keep)
+        thread_safe = density.model.compiled and self.job.integrand.compiled and len(tasks) > 1
+        outcomes = density.runner.map(run_task, self.job, tasks, thread_safe=thread_safe)
+        sums, tally, kept, done = self.sums, self.tally, list(self.kept), self.points
+        try:
+            for task, outcome in zip(tasks, outcomes, strict=True):
+                density.budget.evaluations += outcome.tally.calls
+                density.invalid_count += outcome.tally.invalid
+                sums, tally = (
+                    sums.merged(outcome.sums, task.replicates.start),
+                    tally + outcome.tally,
+                )
+                kept += [outcome.kept] if outcome.kept else []
+                report(done := done + len(task.replicates) * (task.stop - task.start))
+                if task is not tasks[-1]:
+                    density.budget.require()
+        except OutOfBudget as stop:
+            density.budget.evaluations += stop.calls
+            raise
+        self.n, self.sums, self.tally, self.kept = n, sums, tally, kept
+        vars(self).pop("estimate", None)
+        if tally.invalid_mass and self.kept:
+            self.lost_mass = lost_mass(density, tally, self.points, self.draws)
+
+    def _tasks(self, replicates: range, start: int, stop: int, keep: bool) -> Iterator[Task]:
+        """The work in pieces. Their size depends on the problem alone, and so does the rounding."""
+        most = min(16 * chunk_size(self.transport.dim), _SECONDS_PER_TASK / self.seconds_per_point)
+        size, deadline = 2 ** int(math.log2(max(most, 16))), self.density.budget.deadline
+        for index, chart in enumerate(self.transport.charts if stop > start else ()):
+            first, last = start >> chart.depth, stop >> chart.depth
+            together = max(size // (last - first), 1)
+            for replicate in replicates[::together]:
+                group = range(replicate, min(replicate + together, replicates.stop))
+                for begin in range(first, last, size):
+                    yield Task(index, group, begin, min(begin + size, last), keep, deadline)
+
+
+def look_at_outputs(density: Density, integrand: Integrand, transport: Transport) -> Reference:
+    """Centre and scale the outputs, and see which have steps, from a few points of each chart."""
+    n = 64 if is_costly(density) or integrand.layout.size > 1000 else 512
+    outputs, log_weights, values = [], [], []
+    for index, chart in enumerate(transport.charts):
+        if count := n >> chart.depth:
+            mapped = transport.push(
+                index, cube_points("random", transport.dim, 0, count, [(index,)])[0]
+            )
+            evaluation = density.evaluate(mapped.points)
+            # Far out, bounds and underflow make ties that are no steps.
+            rows = np.flatnonzero((evaluation.log_density > -np.inf) & (mapped.core_weights > 1e-2))
+            if len(rows):
+                outputs.append(finite_outputs(integrand, evaluation, mapped, rows))
+                log_weights.append(mapped.log_weights(evaluation.log_density)[rows])
+                values.append(evaluation.user_log_density[rows])
+    if not outputs:
+        zeros = np.zeros(integrand.layout.size)
+        return Reference(zeros, zeros + 1, zeros == 0, True)
+    table, weights, own = (
+        np.vstack(outputs),
+        from_logs(np.concatenate(log_weights)),
+        np.concatenate(values),
+    )
+    centre = np.zeros(table.shape[1])
+    if integrand.log_volume is None:
+        centre = weighted_quantile(table, weights, 0.5)
+    units = weights @ np.abs(table - centre)
+    return Reference(
+        centre,
+        np.where(units > 0, units, 1.0),
+        _has_ties(table),
+        bool(_has_ties(own) and np.ptp(own)),
+    )
+
+
+def _has_ties(values: np.ndarray) -> np.ndarray:
+    """Whether many of the values repeat; rounding to float32 makes only a few do so."""
+    return (
+        (np.diff(np.sort(values, axis=0), axis=0) == 0).mean(axis=0) > 0.03
+        if len(values) > 1
+        else np.ones(values.shape[1:], bool)
+    )

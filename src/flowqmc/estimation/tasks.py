@@ -1,0 +1,144 @@
+"""The unit of work: one index range of one chart, for some replicates. It can run anywhere."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from flowqmc.errors import DensityError
+from flowqmc.estimation.sums import Sums, Tally
+from flowqmc.points import cube_points
+from flowqmc.targets.calls import describe, rows_of
+from flowqmc.targets.model import Evaluation, Model
+from flowqmc.targets.outputs import Integrand
+from flowqmc.transport.transport import Mapped, Transport
+
+_FAR_OUT = 1e-6  # a point whose core weight is below this was reached by widening alone
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """What a first look at the outputs showed. Sums are taken about `centre`, to keep precision."""
+
+    centre: np.ndarray
+    units: np.ndarray
+    stepped: np.ndarray  # outputs that take one value over a whole region
+    stepped_density: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What all the tasks of one run share."""
+
+    model: Model
+    integrand: Integrand
+    transport: Transport
+    reference: Reference
+    stream: tuple[int, ...]
+
+
+class Task(NamedTuple):
+    """Points `start` to `stop` of a chart, in each of `replicates`; `keep` returns them too."""
+
+    chart: int
+    replicates: range
+    start: int
+    stop: int
+    keep: bool
+    deadline: float
+
+
+class Kept(NamedTuple):
+    """Points of positive weight, both in R^dim and as reported, with the replicate of each."""
+
+    coordinates: np.ndarray
+    reported: np.ndarray
+    log_density: np.ndarray
+    log_weights: np.ndarray
+    replicate: np.ndarray
+
+
+class Outcome(NamedTuple):
+    """What a task sends back."""
+
+    sums: Sums
+    tally: Tally
+    kept: Kept | None
+
+
+def run_task(job: Job, task: Task) -> Outcome:
+    """Map, weigh and sum the points of one task."""
+    transport, replicates = job.transport, len(task.replicates)
+    seeds = [(*job.stream, task.chart, replicate) for replicate in task.replicates]
+    cube = cube_points(transport.point_set, transport.dim, task.start, task.stop, seeds)
+    mapped = transport.push(task.chart, cube.reshape(-1, transport.dim))
+    evaluation = job.model.evaluate(mapped.points, transport.cuts, task.deadline)
+    owners = np.repeat(np.arange(replicates), task.stop - task.start)
+    with np.errstate(all="ignore"):
+        log_weights = mapped.log_weights(evaluation.log_density)
+        log_scale = float(log_weights.max())
+        weights = np.nan_to_num(np.exp(log_weights - log_scale)) * mapped.sign
+        sums = Sums.empty(replicates, job.integrand.layout.size, log_scale)
+        for rows in job.integrand.row_blocks(weights != 0):
+            outputs = finite_outputs(job.integrand, evaluation, mapped, rows, task.deadline)
+            deviations = np.subtract(outputs.T, job.reference.centre[:, None], order="C")
+            block = Sums.of(
+                log_scale, weights[rows], deviations, owners[rows], replicates, job.reference.units
+            )
+            sums = sums.merged(block)
+    kept = None
+    if task.keep and len(rows := np.flatnonzero(weights > 0)):
+        reported = job.integrand.points(evaluation, rows)
+        replicate = owners[rows] + task.replicates.start
+        kept = Kept(
+            mapped.points[rows],
+            reported,
+            evaluation.log_density[rows],
+            log_weights[rows],
+            replicate,
+        )
+    return Outcome(sums, _tally(mapped, evaluation), kept)
+
+
+def finite_outputs(
+    integrand: Integrand,
+    evaluation: Evaluation,
+    mapped: Mapped,
+    rows: np.ndarray,
+    deadline: float = math.inf,
+) -> np.ndarray:
+    """The outputs at `rows`. One that is not finite counts as 0 far out, and is an error elsewhere."""
+    called = integrand(evaluation, rows, deadline)
+    finite = np.isfinite(called.outputs)
+    if finite.all():
+        return called.outputs
+    faulty = ~finite.all(axis=1) & (mapped.core_weights[rows] > _FAR_OUT)
+    if faulty.any():
+        row = int(np.argmax(faulty))
+        column = int(np.argmin(finite[row]))
+        raise called.failure or DensityError(
+            f"output {integrand.layout.label(column)} is not finite at {faulty.sum()} of "
+            f"{len(rows)} points where the mass is: it is {called.outputs[row, column]} at "
+            f"{describe(rows_of(evaluation.point, rows[row]))}"
+        )
+    return np.where(finite, called.outputs, 0.0)
+
+
+def _tally(mapped: Mapped, evaluation: Evaluation) -> Tally:
+    zero = evaluation.log_density == -np.inf
+    folded = int(np.sum(mapped.sign < 0))
+    if not zero.any():
+        return Tally(evaluation.calls, folded)
+    core = np.nan_to_num(mapped.core_weights)
+    invalid = core * evaluation.invalid
+    worst = int(np.argmax(invalid))
+    return Tally(
+        evaluation.calls,
+        folded,
+        int(evaluation.invalid.sum()),
+        float(core @ zero),
+        float(invalid.sum()),
+        float(invalid[worst]),
+        mapped.points[worst],
+    )

@@ -1,0 +1,1 @@
+"""Finding where the mass of a density is."""

@@ -1,0 +1,132 @@
+"""From a density, and perhaps draws, to a mixture that covers its mass."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from flowqmc.exploration import mixture_fit
+from flowqmc.exploration.adaptation import POOR_MISFIT, Adaptation, Aims, explore_charts
+from flowqmc.exploration.peaks import PeakSearch, Scatter
+from flowqmc.targets.density import LogDensity, is_costly
+from flowqmc.transport.draws import Draws
+from flowqmc.transport.mixture import Mixture
+from flowqmc.transport.transport import Transport
+
+_UNCOVERED_WEIGHT = 1e4  # points that would weigh this many times the average are never reached
+
+
+@dataclass
+class Exploration:
+    """Where the mass is. It is filled in step by step, and usable whenever the budget runs out."""
+
+    density: LogDensity
+    aims: Aims
+    rng: np.random.Generator
+    known: Draws | None = None  # draws from elsewhere, with weights that sum to 1
+    patient: bool = True  # whether to keep looking for a first point of positive density
+    attempts: list[Adaptation] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.search = PeakSearch(self.density, self.rng, self.patient)
+
+    def run(self, scatter: Scatter) -> None:
+        """Search for peaks, then adapt a mixture from one start after another until one is good."""
+        with self.density.budget.phase(0.5):
+            self.search.run(scatter, self.known)
+        for start in self._starts():
+            if self.adapt(start).settled and self.best.misfit < 2 * POOR_MISFIT:
+                break
+
+    def adapt(self, start: Mixture) -> Adaptation:
+        """One more attempt, from `start`."""
+        self.attempts.append(attempt := Adaptation(self.density, start, self.aims, self.rng))
+        attempt.run()
+        return attempt
+
+    @property
+    def best(self) -> Adaptation:
+        """Of the attempts that found nearly all the mass that any did, the one that fits best."""
+        attempts = [attempt for attempt in self.attempts if attempt.rounds]
+        if not attempts:
+            return Adaptation(self.density, next(self._starts()), self.aims, self.rng)
+        lowest = max(
+            a.draws.log_mass - 4 / (a.draws.effective_size + 1e-9) ** 0.5 for a in attempts
+        )
+        complete = [a for a in attempts if a.draws.log_mass >= lowest - 0.02]
+        return min(complete, key=lambda a: (not a.settled, a.misfit * len(a.mixture) ** 0.25))
+
+    def weigh_peaks(self) -> Adaptation:
+        """One round from the Gaussians of all the peaks, with no adapting."""
+        mixture = self._peak_mixture()
+        size = 2 ** math.ceil(math.log2(len(mixture) * (128 if is_costly(self.density) else 4096)))
+        draws = Draws.joined(explore_charts(self.density, mixture, min(size, 2**16), self.rng))
+        return Adaptation(self.density, mixture, self.aims, self.rng, [draws])
+
+    def uncovered_mass(self, transport: Transport) -> float:
+        """The largest share of the mass that any of our searches found out of the map's reach."""
+        witnesses = [draws for a in self.attempts for draws in (a.rounds[:1] + a.rounds[1:][-1:])]
+        if not witnesses or (log_mass := self.best.draws.log_mass) == -math.inf:
+            return 0.0
+        if (known := self.known) is not None:
+            witnesses.append(Draws(known.points, known.log_density, known.log_weights + log_mass))
+        if self.search.unclaimed:
+            points, heights = map(np.array, zip(*self.search.unclaimed, strict=True))
+            volume = np.median([peak.log_mass - peak.height for peak in self.search.peaks])
+            witnesses.append(Draws(points, heights, heights + volume))
+        largest = 0.0
+        for witness in filter(len, (draws.thinned(2048) for draws in witnesses)):
+            log_weights = witness.log_density - transport.log_point_density(witness.points)
+            missed = witness.log_weights[log_weights - log_mass > math.log(_UNCOVERED_WEIGHT)]
+            largest = max(largest, float(np.exp(np.minimum(missed - log_mass, 0)).sum()))
+        return min(largest, 1.0)
+
+    def _starts(self) -> Iterator[Mixture]:
+        peaks = self._peak_mixture() if self.search.peaks else None
+        known = self.known.thinned(len(self.known)) if self.known is not None else None
+        enough = known is not None and known.effective_size >= mixture_fit.needed_size(
+            self.density.dim
+        )
+        if peaks is not None and len(peaks) > self.aims.most_charts:
+            # Too few charts for the modes: cover draws from all of them instead.
+            weighed = self.weigh_peaks().draws
+            yield self._covering(
+                known if known is not None and enough else weighed, self.aims.most_charts
+            )
+        elif peaks is not None and not (
+            enough and len(peaks) == 1 and self._disagree(peaks, known)
+        ):
+            yield peaks
+            peaks = None
+        if known is not None and enough:
+            yield self._covering(known, self.aims.fewest_charts)
+        if peaks is not None and len(peaks) <= self.aims.most_charts:
+            yield peaks
+        found = self.search.scattered if known is None else known
+        if found is not None:
+            yield Mixture.of(
+                [
+                    mixture_fit.tempered_step(
+                        mixture_fit.rough_frame(found), found.points, found.log_weights
+                    )
+                ]
+            )
+
+    def _peak_mixture(self) -> Mixture:
+        peaks = self.search.significant
+        return Mixture.of([peak.gaussian for peak in peaks], [peak.log_mass for peak in peaks])
+
+    @staticmethod
+    def _disagree(peaks: Mixture, known: Draws) -> bool:
+        """Whether most draws lie where the peaks' Gaussians put nothing, as in a funnel."""
+        surprises = known.log_density - peaks.log_prob(known.points)
+        return bool(np.subtract(*np.quantile(surprises, [0.75, 0.25])) > 5)
+
+    def _covering(self, draws: Draws, charts: int) -> Mixture:
+        draws = draws.thinned(len(draws))
+        mixture = Mixture.of([mixture_fit.covering(draws)])
+        for _ in range(charts - 1):
+            if len(mixture) < charts:
+                mixture = mixture_fit.split(mixture, draws, charts)
+        return mixture_fit.refit(mixture, draws, self.aims.curved)

@@ -1,0 +1,211 @@
+"""Fitting a mixture of triangular maps to weighted draws."""
+
+import numpy as np
+
+from flowqmc.bijections.triangular import Triangular
+from flowqmc.bijections.triangular_fit import (
+    Fit,
+    Form,
+    fit_triangular,
+    moment_frame,
+    parameter_count,
+)
+from flowqmc.transport.draws import Draws
+from flowqmc.transport.mixture import Mixture
+from flowqmc.weights import effective_size, from_logs
+
+EXACT = 1e-8  # a misfit below this leaves nothing to gain
+
+_NEGLIGIBLE_LOG_MASS = -23.0
+_MOST_CURVED_COMPONENTS = 8
+_MOST_DRIVERS = 3
+_MOST_PARAMETERS = 1500
+_WORTHWHILE = 0.75  # the share of the misfit that a more complex map must get below
+
+
+def misfit(mixture: Mixture, draws: Draws) -> float:
+    """The variance of the log weights under the target: 0 for a perfect mixture."""
+    draws = draws.thinned(8192)
+    if not len(draws):
+        return np.inf
+    return float(draws.weights @ _surprises(mixture, draws) ** 2)
+
+
+def needed_size(dim: int) -> int:
+    """The effective size from which a covariance matrix can be trusted."""
+    return 20 + 5 * dim
+
+
+def rough_frame(draws: Draws) -> Triangular:
+    """An axis-aligned Gaussian around the points of positive density, whatever their weights."""
+    points = draws.points[draws.log_density > -np.inf]
+    spread = points.std(axis=0)
+    return Triangular.affine(points.mean(axis=0), np.diag(np.where(spread > 0, spread, 0.1)))
+
+
+def covering(draws: Draws) -> Triangular:
+    """The Gaussian with the mean and covariance of the draws."""
+    draws = draws.thinned(len(draws))
+    return moment_frame(draws.points, draws.weights, rough_frame(draws))
+
+
+def refit(mixture: Mixture, draws: Draws, curved: bool) -> Mixture:
+    """Fit each component to its own piece of the draws; one with too few stays as it is."""
+    pieces = [draws.times(share) for share in mixture.log_responsibilities(draws.points)]
+    curved = curved and len(mixture) <= _MOST_CURVED_COMPONENTS
+    components = [
+        fit_component(old, piece, curved)
+        if piece.effective_size >= needed_size(mixture.dim)
+        else old
+        for old, piece in zip(mixture.components, pieces, strict=True)
+    ]
+    return Mixture.of(components, [max(piece.log_mass, draws.log_mass - 50) for piece in pieces])
+
+
+def fit_component(old: Triangular, piece: Draws, curved: bool) -> Triangular:
+    """The simplest triangular map that fits `piece` nearly as well as any."""
+    dim = len(old.centre)
+
+    def fit(frame: Triangular, form: Form) -> Fit:
+        sample = piece.thinned(max(2048, min(8 * parameter_count(dim, form), 8192)))
+        return fit_triangular(frame, form, sample.points, sample.weights, sample.log_density)
+
+    sample = piece.thinned(max(8192, 64 * dim))
+    frame = moment_frame(sample.points, sample.weights, old)
+    best = fit(frame, Form())
+    if parameter_count(dim, Form()) == 2 * dim > 2:
+        # Too many correlations to regress, so those of a Hessian may well beat the sample's.
+        inherited = fit(Triangular.affine(frame.centre, old.frame), Form())
+        best, frame = min((best, frame), (inherited, old), key=lambda pair: pair[0].misfit)
+    if not curved or best.misfit < EXACT:
+        return best.map
+    for order, form in _curved_forms(frame, sample):
+        size = parameter_count(dim, form)
+        if size > min(piece.effective_size / 3, _MOST_PARAMETERS) or best.misfit < EXACT:
+            continue
+        rival = fit(Triangular.affine(frame.centre, frame.frame, order), form)
+        covers = rival.log_likelihood > best.log_likelihood - size / piece.effective_size
+        if covers and rival.misfit < _WORTHWHILE * best.misfit:
+            best = rival
+    return best.map
+
+
+def tempered_step(old: Triangular, points: np.ndarray, log_weights: np.ndarray) -> Triangular:
+    """Move a component towards its target only as far as its own weighted points can tell."""
+    finite = np.isfinite(log_weights)
+    if not finite.any():
+        return old
+    points, log_weights = points[finite], log_weights[finite] - log_weights[finite].max()
+    wanted = min(max(needed_size(points.shape[1]), 0.1 * len(finite)), 0.8 * len(points))
+    low, high = -70.0, 0.0
+    for _ in range(16):
+        middle = (low + high) / 2
+        enough = effective_size(from_logs(np.exp(middle) * log_weights)) > wanted
+        low, high = (middle, high) if enough else (low, middle)
+    return moment_frame(points, from_logs(np.exp(low) * log_weights), old)
+
+
+def pruned(mixture: Mixture, draws: Draws) -> Mixture:
+    """Without the components that hold no mass, or that merely repeat others."""
+    kept = list(np.flatnonzero(mixture.log_masses > _NEGLIGIBLE_LOG_MASS))
+    if len(kept) > 1:
+        draws = draws.thinned(16384)
+        terms = mixture.log_terms(draws.points)
+        while len(kept) > 1:
+            shares = np.exp(terms[kept] - terms[kept].max(axis=0))
+            shares /= shares.sum(axis=0)
+            masses = shares @ draws.weights
+            ownership = np.where(masses > 0, shares**2 @ draws.weights / (masses + 1e-300), 1.0)
+            if ownership.min() > 0.4:
+                break
+            del kept[int(np.argmin(ownership))]
+    return Mixture.of([mixture.components[k] for k in kept], mixture.log_masses[kept])
+
+
+def split(mixture: Mixture, draws: Draws, most: int) -> Mixture:
+    """Halve the worst-fitting components, up to `most` in all, and let the halves settle."""
+    draws = draws.thinned(8192)
+    blame = draws.weights * _surprises(mixture, draws) ** 2
+    shares = np.exp(mixture.log_responsibilities(draws.points))
+    totals = shares @ blame
+    worst = [k for k in np.argsort(-totals)[: most - len(mixture)] if totals[k] > totals.max() / 4]
+    memberships, fallbacks = [], []
+    for k, (component, share) in enumerate(zip(mixture.components, shares, strict=True)):
+        halves = [share]
+        if k in worst:
+            side = _splitting_coordinate(
+                component, draws.points, share * draws.weights, share * blame
+            )
+            halves = [share * (side > 0), share * (side <= 0)]
+        memberships += halves
+        fallbacks += [component] * len(halves)
+    for _ in range(12):
+        masses = np.array(memberships) @ draws.weights
+        fallbacks = [
+            moment_frame(draws.points, member * draws.weights / mass, fallback)
+            for member, mass, fallback in zip(memberships, masses, fallbacks, strict=True)
+            if mass > 0
+        ]
+        mixture = Mixture.of(fallbacks, np.log(masses[masses > 0]))
+        memberships = list(np.exp(mixture.log_responsibilities(draws.points)))
+    return mixture
+
+
+def _surprises(mixture: Mixture, draws: Draws) -> np.ndarray:
+    """The centred log weights that the mixture would give the draws."""
+    residuals = draws.log_density - mixture.log_prob(draws.points)
+    residuals = np.minimum(residuals, np.median(residuals) + 1e3)
+    return residuals - draws.weights @ residuals
+
+
+def _splitting_coordinate(
+    component: Triangular, points: np.ndarray, weights: np.ndarray, blame: np.ndarray
+) -> np.ndarray:
+    """The centred coordinate along which the draws look least like one Gaussian."""
+    weights = weights / weights.sum()
+    frame = moment_frame(points, weights, component)
+    y = frame.whiten(points)
+    scales = np.linalg.norm(frame.frame, axis=1)
+    directions = np.hstack(
+        [
+            np.linalg.eigh((y.T * blame) @ y)[1],
+            np.linalg.svd(frame.frame)[2].T,
+            (frame.frame / scales[:, None]).T,
+        ]
+    )
+    along = y @ directions
+    squares = along * along
+    skewness, kurtosis = weights @ (squares * along), weights @ (squares * squares)
+    # Sarle's coefficient, which is 1/3 for a Gaussian and 1 for two points.
+    return along[:, np.argmax((skewness**2 + 1) / kurtosis)]
+
+
+def _curved_forms(frame: Triangular, sample: Draws) -> list[tuple[np.ndarray, Form]]:
+    """Orders that start with the coordinates that most affect the others' spread, or their mean."""
+    dim, weights = len(frame.centre), sample.weights
+    if dim == 1:
+        return [(np.arange(1), Form(skewed=True))]
+
+    def standardised(columns: np.ndarray) -> np.ndarray:
+        columns = columns - weights @ columns
+        return columns / np.sqrt(weights @ columns**2 + 1e-300)
+
+    def strongest(causes: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, int]:
+        links = ((standardised(causes).T * weights) @ standardised(effects)) ** 2
+        np.fill_diagonal(links, 0)
+        strength = np.maximum(links - 1 / sample.effective_size, 0).sum(axis=1)
+        clear = int(np.sum(strength > 0.1 * strength.max()))
+        drivers = dim - 1 if dim <= _MOST_DRIVERS + 1 else int(np.clip(clear, 1, _MOST_DRIVERS))
+        return np.argsort(-strength, kind="stable"), drivers
+
+    x = standardised(sample.points)
+    residuals = standardised(frame.whiten(sample.points) @ frame.inverse_frame)
+    spread_order, spread_drivers = strongest(x, np.log(residuals**2 + 0.1))
+    mean_order, mean_drivers = strongest(x * x, residuals)
+    forms = [
+        (spread_order, Form(spread_drivers, skewed=True)),
+        (spread_order, Form(spread_drivers, skewed=True, bent=True)),
+    ]
+    if np.any(mean_order[:mean_drivers] != spread_order[:mean_drivers]):
+        forms.append((mean_order, Form(mean_drivers, skewed=True, bent=True)))
+    return forms

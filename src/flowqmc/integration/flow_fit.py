@@ -1,0 +1,132 @@
+"""Giving one chart a flow: find the directions, match the flow, then tune its discrete steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from flowqmc.bijections.triangular import standard_log_prob
+from flowqmc.fields.descent import Callback, descend
+from flowqmc.fields.discrete import DiscreteMap
+from flowqmc.fields.networks import ResidualNetwork
+from flowqmc.fields.ridge import RidgeNetwork
+from flowqmc.fields.training import train_field
+from flowqmc.integration.method import Method
+from flowqmc.integration.pieces import Piece
+from flowqmc.transport.draws import Draws
+from flowqmc.transport.latent_flow import LatentFlow
+from flowqmc.weights import systematic_resample
+
+ALWAYS_DENSE = 3  # up to this dimension, no subspace is looked for
+SCORE_POINTS = 2048
+TUNING_BATCH = 256
+
+_MOST_ACTIVE = 12
+_TRAINING_ROWS = 2**15
+_SPEED_LIMIT = 30.0
+_SMALLEST_DETERMINANT = 0.1
+
+
+class _Bounded(eqx.Module):
+    """A field with its speed limited. Only a bounded field is sure to give a map of degree one."""
+
+    field: Any
+
+    def __call__(self, t: jax.Array, x: jax.Array, context: jax.Array | None = None) -> jax.Array:
+        return _SPEED_LIMIT * jnp.tanh(self.field(t, x, context) / _SPEED_LIMIT)
+
+
+def matched_flow(
+    draws: Draws, piece: Callable[[], Piece], method: Method, seed: int, callback: Callback
+) -> LatentFlow:
+    """A flow from the base to `draws`, which are in the chart's coordinates, by flow matching."""
+    dim = draws.points.shape[1]
+    rotation, active = np.eye(dim), dim
+    if method.subspace and dim > ALWAYS_DENSE:
+        rotation, active = _non_gaussian_directions(draws, piece())
+    rows = systematic_resample(draws.weights, _TRAINING_ROWS)
+    field, _ = train_field(
+        _new_field(method, active, seed),
+        draws.points[rows] @ rotation[:, :active],
+        seed=seed,
+        path=method.path,
+        time_power=method.time_power,
+        # Tuning aims at a normal base, which widening then turns into any other.
+        base="normal" if method.tuning_steps else method.base or "normal",
+        steps=method.training_steps,
+        learning_rate=2e-2 if method.network == "ridge" else 2e-3,
+        callback=callback,
+    )
+    steps = DiscreteMap.uniform(field, method.steps, method.stepper)
+    return LatentFlow(
+        steps, jnp.asarray(rotation, jnp.float32), jnp.zeros(dim, jnp.float32), active
+    )
+
+
+def tuned_flow(
+    flow: LatentFlow, piece: Piece, steps: int, seed: int, callback: Callback
+) -> LatentFlow:
+    """Make the weights of the discrete map itself as even as possible."""
+    rate = 2e-3
+    if isinstance(flow.steps.field, RidgeNetwork):
+        flow, rate = eqx.tree_at(lambda f: f.steps, flow, flow.steps.untie()), 1e-2
+    with jax.enable_x64(True):
+        return descend(
+            flow, _tuning_loss, piece, seed=seed, steps=steps, learning_rate=rate, callback=callback
+        )[0]
+
+
+def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
+    """A loss whose gradient is that of the reverse KL divergence, with a control variate.
+
+    The mean weight does not depend on the flow, so the gradient of w can be added for free. What
+    is left, (w - 1) ∇log w, has no noise at all when the flow is perfect. The points are
+    independent ones: on quasi-random points, the network would learn the sequence's blind spots.
+    """
+    y = jax.random.normal(key, (TUNING_BATCH, len(flow.offset)), jnp.float32)
+    z, determinants = flow(y)
+    # The density is linearised, so that one point with a NaN gradient does not spoil the batch.
+    fixed = jax.lax.stop_gradient(z)
+    log_density, pull_back = jax.vjp(piece, fixed)
+    scores = pull_back(jnp.ones_like(log_density))[0]
+    usable = jnp.isfinite(log_density) & jnp.isfinite(scores).all(axis=1)
+    scores = jnp.where(usable[:, None], scores, 0)
+    scores *= jnp.minimum(1, 100 / jnp.linalg.norm(scores, axis=1, keepdims=True))
+
+    # Below the smallest determinant the log continues as a line, so that folds are pushed out.
+    kept = jnp.maximum(determinants, _SMALLEST_DETERMINANT)
+    folding = (kept - determinants).sum(axis=0) / _SMALLEST_DETERMINANT
+    log_jacobian = jnp.log(kept).sum(axis=0) - folding + jnp.linalg.slogdet(flow.matrix)[1]
+    log_weights = jnp.where(usable, log_density + log_jacobian - standard_log_prob(y), -jnp.inf)
+    weights = jax.lax.stop_gradient(TUNING_BATCH * jax.nn.softmax(log_weights)).astype(jnp.float32)
+    evenness = 1 / jnp.mean(weights**2)  # uneven weights would add noise, not remove it
+    pull = usable * (evenness * jnp.minimum(weights, 5) - 1)
+    return jnp.mean(pull * ((scores * (z - fixed)).sum(axis=1) + log_jacobian) + folding)
+
+
+def _non_gaussian_directions(draws: Draws, piece: Piece) -> tuple[np.ndarray, int]:
+    """The eigenvectors of E[(∇log π + z)(∇log π + z)ᵀ], largest first, and how many matter."""
+    z = draws.points[systematic_resample(draws.weights, SCORE_POINTS)]
+    with jax.enable_x64(True):
+        residuals = np.nan_to_num(np.asarray(_scores(piece, z)) + z, posinf=0, neginf=0)
+    values, vectors = np.linalg.eigh(residuals.T @ residuals)
+    active = np.clip(np.sum(values > 0.01 * values[-1]), 2, _MOST_ACTIVE)
+    return vectors[:, ::-1], int(active)
+
+
+@eqx.filter_jit
+def _scores(piece: Piece, z: Any) -> jax.Array:
+    return jax.grad(lambda z: piece(z).sum())(z)
+
+
+def _new_field(method: Method, dim: int, seed: int) -> Any:
+    with jax.enable_x64(False):
+        key = jax.random.key(seed)
+        if method.network == "ridge":
+            return RidgeNetwork(dim, key=key, width=32 if dim <= ALWAYS_DENSE else 64)
+        if method.network == "residual":
+            return _Bounded(ResidualNetwork(dim, key=key, width=64, blocks=2))
+        return _Bounded(method.network(dim, key))

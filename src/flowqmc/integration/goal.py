@@ -1,0 +1,80 @@
+"""The accuracy asked for, and how far an estimate is from it."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from flowqmc.estimation.estimate import Estimate
+from flowqmc.estimation.run import Run
+from flowqmc.integration.method import check_count
+from flowqmc.points import MAX_POINTS
+
+DEFAULT_TOL = 1e-3
+DEFAULT_REPLICATES = 16
+
+
+@dataclass(frozen=True)
+class Goal:
+    """`tol`, `rtol` and `n` as `integrate` takes them. With `n`, the others only rank maps."""
+
+    tol: float | None
+    rtol: float | None
+    n: int | None
+
+    @classmethod
+    def of(cls, tol: float | None, rtol: float | None, n: int | None) -> "Goal":
+        """Check the user's choices, and fill in the default."""
+        for name, value in ("tol", tol), ("rtol", rtol):
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise ValueError(f"{name} must be a positive number, got {value!r}")
+        if n is not None:
+            check_count("n", n, 1, MAX_POINTS)
+            if n & (n - 1):
+                below = 2 ** int(math.log2(n))
+                raise ValueError(
+                    f"n must be a power of two, such as {below} or {2 * below}; got {n}"
+                )
+        return cls(DEFAULT_TOL if tol is None and rtol is None else tol, rtol, n and int(n))
+
+    @property
+    def tightest(self) -> float:
+        """The smaller of the tolerances."""
+        return min(value for value in (self.tol, self.rtol) if value is not None)
+
+    def excesses(self, estimate: Estimate) -> np.ndarray:
+        """Each output's standard error as a multiple of what is allowed, and last that of log Z.
+
+        An output that never varied has a bound in place of an error, and is not waited for.
+        """
+        ratios = np.full(len(estimate.mean), np.inf)
+        with np.errstate(all="ignore"):
+            if self.tol is not None:
+                ratios = estimate.stderr / (self.tol * estimate.spread)
+            if self.rtol is not None:
+                relative = np.fmax(
+                    estimate.stderr / np.abs(estimate.mean), estimate.relative_integral_stderr
+                )
+                # No relative error can be met for a true zero, so judge that against the spread.
+                is_zero = np.abs(estimate.mean) < 3 * estimate.stderr
+                against_spread = np.where(
+                    is_zero & (estimate.hits > 100), 10 * estimate.stderr / estimate.spread, np.inf
+                )
+                ratios = np.fmin(ratios, np.fmin(relative, against_spread) / self.rtol)
+            rounding = estimate.stderr <= 4 * np.spacing(np.abs(estimate.mean))
+        evidence = estimate.log_evidence_stderr / max(self.tol or 0, self.rtol or 0)
+        ratios = np.append(np.where((estimate.hits == 0) | rounding, 0.0, ratios), evidence)
+        return np.nan_to_num(ratios, nan=1e30, posinf=1e30)
+
+    def excess(self, estimate: Estimate) -> float:
+        """The worst of the `excesses`; the goal is met at 1 or less."""
+        return float(self.excesses(estimate).max())
+
+    def points_needed(self, run: Run, excess: float | None = None) -> float:
+        """The predicted number of points in all, at the rate that is usual in this dimension."""
+        excess = self.excess(run.estimate) if excess is None else excess
+        # Pilots may have fewer replicates than the final run.
+        excess *= math.sqrt(min(run.replicates / DEFAULT_REPLICATES, 1))
+        rate = min(0.55 + 1.3 / run.transport.dim, 1.2)
+        return max(run.replicates, DEFAULT_REPLICATES) * run.n * min(excess, 1e12) ** (1 / rate)

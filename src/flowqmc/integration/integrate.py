@@ -1,0 +1,258 @@
+"""The two entry points: `integrate` and `fit_transport`."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowqmc.budget import Budget, OutOfBudget
+from flowqmc.errors import BudgetError, DensityError, UnreliableResultWarning
+from flowqmc.estimation.run import Run, look_at_outputs
+from flowqmc.execution import Runner
+from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
+from flowqmc.integration.ladder import FINAL_STREAM, Ladder
+from flowqmc.integration.method import Method, check_count
+from flowqmc.integration.result import Result
+from flowqmc.integration.scouting import Samples, Scout
+from flowqmc.integration.stopping import StopReason, first_size, run_to_goal
+from flowqmc.integration.verdict import Level, diagnose
+from flowqmc.progress import Progress
+from flowqmc.targets.density import Density
+from flowqmc.targets.samples import read_samples
+from flowqmc.targets.target import Target
+from flowqmc.transport.transport import Survey, Transport
+from flowqmc.weights import log_sum_exp
+
+_FEWEST_EVALUATIONS = 256
+_MOST_REPLICATES = 4096
+_FULL_EFFORT_N = 8192
+_DRAWS_FROM_A_FLOW = 8192
+_SET_UP_SECONDS = 5.0
+
+
+def integrate(
+    target: Target,
+    f: Callable[[Any], Any] | None = None,
+    tol: float | None = None,
+    seed: int = 0,
+    *,
+    rtol: float | None = None,
+    n: int | None = None,
+    replicates: int | None = None,
+    samples: Any = None,
+    weights: ArrayLike | None = None,
+    transport: Any = None,
+    method: Method | None = None,
+    max_evaluations: int | None = None,
+    max_seconds: float | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Estimate the expectation of `f` under `target`, and the target's evidence.
+
+    Args:
+        f: maps one point to a number, an array or a dict of those. By default, the point itself
+            with any derived quantities.
+        tol: the standard error wanted of every output, as a share of its standard deviation, and
+            of the log evidence. It is 1e-3 unless `rtol` is given.
+        seed: fixes the result, unless `max_seconds` cuts the run short.
+        rtol: the standard error wanted as a share of each estimate's own size. If both tolerances
+            are given, an output may meet either.
+        n: a fixed number of points per replicate, a power of two, in place of a tolerance.
+        replicates: the number of independent randomizations; 16 by default.
+        samples: draws from the target, to start from. They need not be exact.
+        weights: the weights of `samples`.
+        transport: a fitted `Transport`, used as it is; or a `Flow` to start from.
+        method: expert choices for the fit.
+        max_evaluations: a limit on the evaluations of the density in this call, fitting included.
+        max_seconds: a limit on the time of this call.
+        progress: whether to show progress; by default, only on a terminal.
+
+    Ctrl-C ends the run and returns the estimate so far. A result that fails a check comes with an
+    `UnreliableResultWarning`.
+    """
+    goal = Goal.of(tol, rtol, n)
+    if f is not None and not callable(f):
+        raise TypeError(f"f must be a function of one point, got {type(f).__name__}")
+    if replicates is not None:
+        check_count("replicates", replicates, 2, _MOST_REPLICATES)
+    count = replicates or DEFAULT_REPLICATES
+    if n is not None and max_evaluations is not None and n * count > max_evaluations:
+        raise ValueError(
+            f"{count} replicates of n={n} points exceed max_evaluations={max_evaluations}"
+        )
+    frozen = isinstance(transport, Transport)
+    if frozen and not (samples is None and method is None):
+        raise ValueError("a Transport is used as it is, so samples= and method= cannot go with it")
+    _check(target, method, seed)
+    if transport is not None and not frozen:
+        samples = _draws_of_flow(target, transport, samples, seed)
+    known = _read(target, samples, weights)
+
+    with Progress(progress) as display:
+        density = Density(target, _budget(max_evaluations, max_seconds), Runner())
+        scout = Scout(density, f, method or Method(), goal, seed)
+        if frozen:
+            run, survey = _frozen_run(scout, transport, seed, count)
+        else:
+            run, survey = _fitted_run(scout, known, goal, seed, count, display)
+        stop_reason, history = run_to_goal(run, goal, display, replicates is None and n is None)
+    result = _result(run, survey, stop_reason, history, seed)
+    if not result.reliable:
+        warnings.warn(" ".join(result.diagnostics.reasons), UnreliableResultWarning, stacklevel=2)
+    return result
+
+
+def fit_transport(
+    target: Target,
+    samples: Any = None,
+    seed: int = 0,
+    *,
+    weights: ArrayLike | None = None,
+    method: Method | None = None,
+    max_evaluations: int | None = None,
+    max_seconds: float | None = None,
+    progress: bool | None = None,
+) -> Transport:
+    """Fit the most accurate map that we can, to pass to `integrate` any number of times.
+
+    This is the fitting half of `integrate`, with the same arguments, but it does not stop at the
+    first map that is good enough for a tolerance.
+    """
+    _check(target, method, seed)
+    known, goal = _read(target, samples, weights), Goal.of(None, None, _FULL_EFFORT_N)
+    with Progress(progress) as display:
+        density = Density(target, _budget(max_evaluations, max_seconds), Runner())
+        scout = Scout(density, None, method or Method(), goal, seed)
+        return _climbed(scout, known, goal, seed, DEFAULT_REPLICATES, 0.95, display).surveyed()
+
+
+def _climbed(
+    scout: Scout,
+    known: Samples | None,
+    goal: Goal,
+    seed: int,
+    replicates: int,
+    share: float,
+    display: Progress,
+) -> Ladder:
+    """Explore, then climb, each on `share` of what is left of the budget."""
+    display.show("Finding the mass")
+    budget = scout.density.budget
+    scout.explore(known, share)
+    try:
+        with budget.overtime(_SET_UP_SECONDS):
+            ladder = Ladder(scout, goal, seed, replicates, display)
+    except OutOfBudget as stop:
+        raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
+    with budget.phase(share):
+        ladder.climb(first_size(scout.density, ladder.run.transport, goal, replicates))
+    return ladder
+
+
+def _fitted_run(
+    scout: Scout, known: Samples | None, goal: Goal, seed: int, replicates: int, display: Progress
+) -> tuple[Run, Survey]:
+    with scout.density.budget.reserving((goal.n or 0) * replicates):
+        ladder = _climbed(scout, known, goal, seed, replicates, 0.5, display)
+    transport = ladder.surveyed()
+    if not ladder.compared:  # nothing was chosen by these points, so they count towards the result
+        return ladder.run, transport.survey
+    return ladder.new_run(transport, (seed, FINAL_STREAM), replicates), transport.survey
+
+
+def _frozen_run(
+    scout: Scout, transport: Transport, seed: int, replicates: int
+) -> tuple[Run, Survey]:
+    density, survey = scout.density, transport.survey
+    if transport.dim != density.dim or len(transport.cuts) != len(density.cuts):
+        raise ValueError(
+            f"the transport has {transport.dim} dimensions ({len(transport.cuts)} periodic), but "
+            f"the target has {density.dim} ({len(density.cuts)} periodic)"
+        )
+    density.cuts = transport.cuts
+    try:
+        with density.budget.overtime(_SET_UP_SECONDS):
+            integrand = scout.integrand(transport)
+            reference = look_at_outputs(density, integrand, transport)
+    except OutOfBudget as stop:
+        raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
+    if not density.has_signature(survey.signature):
+        scout.survey(0.25)
+        survey = Survey(density.signature, scout.exploration.uncovered_mass(transport))
+    return Run(density, integrand, transport, reference, (seed, FINAL_STREAM), replicates), survey
+
+
+def _result(
+    run: Run, survey: Survey, stop_reason: StopReason, history: list[Level], seed: int
+) -> Result:
+    if not run.kept:
+        raise run.density.failure or DensityError(
+            f"the density is zero at all {run.points} points of the map"
+        )
+    sample, integrand = run.sample, run.job.integrand
+    return Result(
+        estimate=run.estimate,
+        layout=integrand.layout,
+        diagnostics=diagnose(run, survey, history),
+        stop_reason=stop_reason,
+        n_evaluations=run.density.budget.evaluations,
+        transport=replace(run.transport, survey=survey),
+        seed=int(seed),
+        flat_points=sample.reported,
+        point_layout=integrand.point_layout,
+        log_weights=sample.log_weights - log_sum_exp(sample.log_weights),
+        point_replicates=sample.replicate,
+    )
+
+
+def _check(target: Target, method: Method | None, seed: int) -> None:
+    if not isinstance(target, Target):
+        raise TypeError(
+            f"target must be a Target, such as Target(log_density, dim=2); got {type(target).__name__}"
+        )
+    if not isinstance(method, Method | None):
+        raise TypeError(f"method must be a Method, got {method!r}")
+    check_count("seed", seed, 0)
+
+
+def _budget(max_evaluations: float | None, max_seconds: float | None) -> Budget:
+    if max_evaluations is not None and not (
+        isinstance(max_evaluations, Real) and max_evaluations >= _FEWEST_EVALUATIONS
+    ):
+        raise BudgetError(
+            f"max_evaluations must be at least {_FEWEST_EVALUATIONS}, got {max_evaluations!r}"
+        )
+    if max_seconds is not None and not (isinstance(max_seconds, Real) and float(max_seconds) > 0):
+        raise BudgetError(f"max_seconds must be a positive number, got {max_seconds!r}")
+    return Budget(max_evaluations, max_seconds)
+
+
+def _read(target: Target, samples: Any, weights: ArrayLike | None) -> Samples | None:
+    if samples is None and weights is not None:
+        raise ValueError("weights= needs samples=")
+    return None if samples is None else read_samples(target, samples, weights)
+
+
+def _draws_of_flow(target: Target, flow: Any, samples: Any, seed: int) -> np.ndarray:
+    """Draws that carry what a `Flow` has learned into the fit."""
+    if not (hasattr(flow, "bounds") and hasattr(flow, "sample")):
+        raise TypeError(f"transport must be a Transport or a Flow, got {type(flow).__name__}")
+    if samples is not None:
+        raise ValueError("give either samples= or a Flow to start from, not both")
+    wanted, bounds = target.model.space.bounds, np.asarray(flow.bounds)
+    if bounds.shape != wanted.shape:
+        raise ValueError(
+            f"the flow has {len(bounds)} coordinates, but the target has {len(wanted)}"
+        )
+    if (narrower := (bounds[:, 0] > wanted[:, 0]) | (bounds[:, 1] < wanted[:, 1])).any():
+        i = int(np.argmax(narrower))
+        raise ValueError(
+            f"the flow's support is narrower than the target's: coordinate {i} has bounds "
+            f"{bounds[i]}, against {wanted[i]}"
+        )
+    draws = np.asarray(flow.sample(_DRAWS_FROM_A_FLOW, seed=seed))
+    return draws[np.all((wanted[:, 0] <= draws) & (draws <= wanted[:, 1]), axis=1)]

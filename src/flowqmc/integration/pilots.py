@@ -1,0 +1,124 @@
+"""Short runs that choose how far to widen a map, and which point set to use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from flowqmc.bijections.base import Base, BaseName
+from flowqmc.estimation.run import Run
+from flowqmc.integration.goal import Goal
+from flowqmc.integration.method import Method
+from flowqmc.points import PointSet
+from flowqmc.transport.draws import Draws
+from flowqmc.transport.transport import Chart, Transport
+from flowqmc.transport.widening import fitted_bases
+
+_HIGHEST_LEVEL = 5
+
+
+class Setting(NamedTuple):
+    """`level` counts steps of widening beyond what light tails need."""
+
+    base: BaseName
+    level: int
+    points: PointSet
+
+
+@dataclass
+class Variants:
+    """One set of maps, under every base and point set that `method` allows."""
+
+    transport: Transport
+    draws: Draws | None
+    method: Method
+    _bases: dict[BaseName, list[Base]] = field(default_factory=dict)
+
+    @property
+    def usual(self) -> Setting:
+        """What mostly wins in this dimension."""
+        dim = _widened_dim(self.transport.charts[0], self.transport.dim)
+        level = 2 if dim <= 2 else 1 if dim <= 12 else 0
+        points = "lattice" if self.transport.dim <= 4 else "sobol"
+        return Setting(self.method.base or "normal", level, self.method.points or points)
+
+    def __getitem__(self, setting: Setting) -> Transport:
+        transport, method = self.transport, self.method
+        if method.widening is not None:
+            bases = [Base.standard(setting.base, transport.dim).widened(method.widening)] * len(
+                transport.charts
+            )
+        else:
+            bases = [
+                base.widened(_widening(chart, transport.dim, setting.level))
+                for base, chart in zip(self._fitted(setting.base), transport.charts, strict=True)
+            ]
+        return replace(transport.with_bases(bases), point_set=setting.points)
+
+    def best(self, pilot: Callable[[Transport], Run], goal: Goal) -> Run:
+        """The pilot of the best setting, found by walking from the usual one while that gains."""
+        runs: dict[Setting, Run] = {}
+
+        def score(setting: Setting) -> float:
+            if setting not in runs:
+                runs[setting] = pilot(self[setting])
+            return pilot_error(runs[setting], goal)
+
+        best = self.usual
+        score(best)
+        with runs[best].density.budget.phase():
+            while True:
+                # Lattices gain the most from widening, so they get their turn one level up.
+                rival = min([best, *self._neighbours(best)], key=score)
+                if score(rival) > 0.9 * score(best):
+                    break
+                best = rival
+            if self.method.base is None:
+                best = min(best, best._replace(base="logistic"), key=score)
+        return runs[best]
+
+    def _neighbours(self, setting: Setting) -> list[Setting]:
+        steps = (0,) if self.method.widening is not None else (1, -1, 0)
+        levels = [
+            setting.level + step for step in steps if 0 <= setting.level + step <= _HIGHEST_LEVEL
+        ]
+        neighbours = [setting._replace(level=level) for level in levels]
+        if self.method.points is None:
+            if setting.points == "sobol":
+                neighbours.append(Setting(setting.base, max(levels), "lattice"))
+            else:
+                neighbours.append(Setting(setting.base, min(levels), "sobol"))
+        return neighbours
+
+    def _fitted(self, kind: BaseName) -> list[Base]:
+        if self.draws is None:
+            return [chart.base for chart in self.transport.charts]
+        if kind not in self._bases:
+            self._bases[kind] = fitted_bases(self.transport, self.draws, kind)
+        return self._bases[kind]
+
+
+def pilot_error(run: Run, goal: Goal) -> float:
+    """A pilot's error in units of the tolerance, steadier than that of its worst output alone.
+
+    Heavy tails make a short run look better than it is, so they are charged for.
+    """
+    estimate = run.estimate
+    excesses = goal.excesses(estimate)
+    heavy = sum(
+        tail.exceeds(limit)
+        for tail in (estimate.weight_tail, estimate.output_tail)
+        for limit in (0.15, 0.5)
+    )
+    return float(np.sqrt(excesses.max() * np.sqrt(np.mean(excesses**2)))) * 1.25**heavy
+
+
+def _widened_dim(chart: Chart, dim: int) -> int:
+    return chart.flow.active if chart.flow else dim
+
+
+def _widening(chart: Chart, dim: int, level: int) -> np.ndarray:
+    """Each level costs about the same share of the points, whatever the dimension."""
+    widened = _widened_dim(chart, dim)
+    return np.where(np.arange(dim) < widened, np.exp(0.3 * level * min(2 / widened, 1) ** 0.8), 1.0)

@@ -1,0 +1,120 @@
+"""The stop rule: double the points of the final run until there is a reason not to."""
+
+import math
+import time
+from typing import Literal, cast
+
+from flowqmc.budget import OutOfBudget
+from flowqmc.errors import BudgetError
+from flowqmc.estimation.run import Run
+from flowqmc.integration.goal import Goal
+from flowqmc.integration.verdict import Level, own_doubts
+from flowqmc.points import MAX_POINTS
+from flowqmc.progress import Progress
+from flowqmc.targets.density import Density, is_costly
+from flowqmc.transport.transport import Transport
+
+StopReason = Literal[
+    "tolerance",
+    "n",
+    "max_evaluations",
+    "max_seconds",
+    "interrupted",
+    "precision",
+    "unreliable",
+    "limit",
+]
+
+_DEFAULT_LIMIT_SECONDS = 600.0  # of modelled work, for a call that sets no budget of its own
+_DOUBTFUL_DOUBLINGS = 5
+_GRACE_SECONDS = 2.0
+
+
+def first_size(density: Density, transport: Transport, goal: Goal, replicates: int) -> int:
+    """The points per replicate at which errors are first looked at."""
+    fewest, left = transport.fewest_points, density.budget.evaluations_left / replicates
+    if goal.n is not None and goal.n < fewest:
+        raise ValueError(
+            f"n must be at least {fewest} for a transport with {len(transport.charts)} charts"
+        )
+    if left < fewest:
+        needed = density.budget.evaluations + fewest * replicates
+        raise BudgetError(f"max_evaluations is too small: at least {needed} are needed")
+    wanted = max(128, 16 * fewest) if is_costly(density) else max(512, 32 * fewest)
+    return 2 ** int(math.log2(max(min(wanted, (goal.n or math.inf) / 4, left / 4), fewest)))
+
+
+def run_to_goal(
+    run: Run, goal: Goal, progress: Progress, may_add_replicates: bool
+) -> tuple[StopReason, list[Level]]:
+    """Grow `run`, and say why it stopped and what its errors were on the way."""
+    budget = run.density.budget
+    first = first_size(run.density, run.transport, goal, run.replicates) if not run.n else run.n
+    if not run.n:
+        _begin(run, first)
+    history, doubtful, pace = [], 0, 0.0
+    try:
+        while True:
+            history.append(Level.of(run))
+            doubtful = doubtful + 1 if own_doubts(run.estimate) else 0
+            if run.n >= first and (reason := _reason_to_stop(run, goal, doubtful)):
+                return reason, history
+            budget.require(run.points, pace * run.points)
+            started, before = time.time(), run.points
+            _double(run, goal, progress)
+            pace = (time.time() - started) / before
+    except KeyboardInterrupt:
+        return "interrupted", history
+    except OutOfBudget as stop:
+        if (
+            stop.reason == "max_evaluations"
+            and may_add_replicates
+            and budget.evaluations_left >= run.n
+        ):
+            with budget.phase():
+                run.extend(run.n, run.replicates + int(budget.evaluations_left // run.n))
+                history[-1] = Level.of(run)
+        return cast(StopReason, stop.reason), history
+
+
+def _begin(run: Run, n: int) -> None:
+    """The first points. There is no estimate without them, so they may slightly overrun the time."""
+    budget = run.density.budget
+    hurried = budget.interrupted or budget.deadline < math.inf
+    try:
+        with budget.overtime(_GRACE_SECONDS):
+            run.extend(min(n, 4 * run.transport.fewest_points) if hurried else n)
+    except OutOfBudget:
+        raise BudgetError(
+            f"max_seconds is too small: it ran out before the {4 * run.transport.fewest_points * run.replicates} "
+            "evaluations that the first estimate needs"
+        ) from None
+
+
+def _reason_to_stop(run: Run, goal: Goal, doubtful: int) -> StopReason | None:
+    if goal.n is not None:
+        return "n" if run.n >= goal.n else None
+    budget, excess = run.density.budget, goal.excess(run.estimate)
+    if excess <= 1 and doubtful in (0, *range(3, 64)):  # a doubt gets two doublings to clear
+        return "tolerance"
+    if doubtful > _DOUBTFUL_DOUBLINGS:
+        return "unreliable"
+    if excess * goal.tightest < 2 * run.estimate.precision > goal.tightest:
+        return "precision"
+    unlimited = budget.granted == budget.deadline == math.inf
+    too_long = unlimited and 2 * run.points * run.seconds_per_point > _DEFAULT_LIMIT_SECONDS
+    return "limit" if too_long or run.n >= MAX_POINTS else None
+
+
+def _double(run: Run, goal: Goal, progress: Progress) -> None:
+    if goal.n is None:
+        doublings = math.ceil(math.log2(max(goal.points_needed(run) / run.points, 2)))
+        total = min(run.points * 2**doublings, run.points + run.density.budget.evaluations_left)
+        error = f"error {goal.excess(run.estimate):.2g} x tolerance, "
+    else:
+        total, error = goal.n * run.replicates, ""
+
+    def report(done: int) -> None:
+        progress.show("Integrating", done, total, f"{error}about {total - done:,.0f} points to go")
+
+    run.extend(2 * run.n, report=report)

@@ -1,0 +1,70 @@
+"""A result as a table."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from flowqmc.integration.result import Result
+
+_MOST_ROWS = 40
+
+
+def table(result: "Result") -> list[tuple[str, ...]]:
+    """A header, then the first outputs, then the log evidence."""
+    estimate, size = result.estimate, result.layout.size
+    plain = estimate.log_evidence_stderr == 0
+    values, errors = (
+        (estimate.integral, estimate.integral_stderr) if plain else (estimate.mean, estimate.stderr)
+    )
+    rows: list[tuple[str, ...]] = [
+        ("", "integral" if plain else "mean", "stderr", "" if plain else "sd")
+    ]
+    for i in range(min(size, _MOST_ROWS)):
+        error = f"{'' if estimate.hits[i] else '< '}{errors[i]:.1e}"
+        spread = "" if plain else f"{estimate.spread[i]:.3g}"
+        rows.append((result.layout.label(i), significant(values[i], errors[i]), error, spread))
+    if size > _MOST_ROWS:
+        rows.append((f"({size - _MOST_ROWS:,} more)", "", "", ""))
+    if not plain:
+        error = result.log_evidence_stderr
+        rows.append(("log evidence", significant(result.log_evidence, error), f"{error:.1e}", ""))
+    return rows
+
+
+def footnotes(result: "Result") -> list[str]:
+    """The verdict, the cost and the main diagnostics."""
+    d = result.diagnostics
+    notes = [
+        f"{'Reliable' if result.reliable else 'NOT RELIABLE'}. Stopped by {result.stop_reason} after "
+        f"{result.n_evaluations:,} evaluations ({d.replicates} replicates of {d.n:,} points).",
+        f"ESS {d.ess:,.0f} ({d.ess_share:.0%}), Pareto k {d.pareto_k:.2f}, folded {d.folded_share:.2g}"
+        + (f", error ~ n^{d.convergence_rate:.2f}." if math.isfinite(d.convergence_rate) else "."),
+    ]
+    if d.invalid_points:
+        notes.append(f"{d.invalid_points:,} evaluations gave no number and were counted as zero.")
+    return notes + list(d.reasons)
+
+
+def as_text(result: "Result") -> str:
+    """The table and its footnotes in aligned plain text."""
+    notes = (textwrap.fill(note, 100) for note in footnotes(result))
+    return "\n".join([aligned(table(result)), "", *notes])
+
+
+def aligned(rows: list[tuple[str, ...]]) -> str:
+    """Rows of text as columns: the first flush left, and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in cells)
+
+
+def significant(value: float, stderr: float) -> str:
+    """`value` with one digit more than its standard error resolves."""
+    if not (math.isfinite(value) and 0 < stderr < math.inf):
+        return f"{value:.6g}"
+    decimals = 1 - math.floor(math.log10(stderr))
+    if 0 <= decimals <= 12 and abs(value) < 1e9 and (abs(value) > 1e-4 or abs(value) < 10 * stderr):
+        return f"{value:.{decimals}f}"
+    digits = decimals + math.floor(math.log10(abs(value) or stderr))
+    return f"{value:.{min(max(digits, 1), 15)}e}"

@@ -1,0 +1,137 @@
+"""Whether the error bars of a run can be believed."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from flowqmc.estimation.estimate import Estimate
+from flowqmc.estimation.run import Run
+from flowqmc.transport.transport import Survey
+
+_HEAVY_K = 0.7
+_FEWEST_EFFECTIVE_POINTS = 100
+
+
+class Level(NamedTuple):
+    """The errors after one doubling: of the worst output as a share of its spread, and of log Z."""
+
+    n: int
+    error: float
+    log_evidence_error: float
+
+    @classmethod
+    def of(cls, run: Run) -> "Level":
+        estimate = run.estimate
+        varied = (estimate.hits > 0) & (estimate.spread > 0)
+        error = (estimate.stderr[varied] / estimate.spread[varied]).max(initial=0.0)
+        return cls(run.n, float(error), estimate.log_evidence_stderr)
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """How a result was reached, and why it may not be trusted.
+
+    Attributes:
+        reasons: why the result is unreliable, each with advice; empty if it is reliable.
+        ess: the effective sample size of the weights, over all replicates.
+        ess_share: that size as a share of the points. Widening lowers it on purpose.
+        pareto_k: the tail shape of the weights; their variance is infinite above 0.5.
+        output_pareto_k: the same for the weights times the worst output.
+        folded_share: the share of points at which a flow's Jacobian is negative.
+        convergence_rate: the slope of log error against log n over the last doublings; it is
+            -0.5 for plain Monte Carlo.
+        uncovered_mass: the share of the mass that a search found beyond the map's reach.
+        invalid_points: evaluations that gave NaN or +inf or raised, and were counted as zero.
+        bounded_outputs: the outputs that never varied, whose `stderr` is a bound.
+        history: the errors after each doubling.
+    """
+
+    reasons: tuple[str, ...]
+    n: int
+    replicates: int
+    ess: float
+    ess_share: float
+    pareto_k: float
+    output_pareto_k: float
+    folded_share: float
+    convergence_rate: float
+    uncovered_mass: float
+    invalid_points: int
+    bounded_outputs: tuple[str, ...]
+    history: tuple[Level, ...]
+
+
+def diagnose(run: Run, survey: Survey, history: list[Level]) -> Diagnostics:
+    """The diagnostics of a finished run."""
+    estimate, layout = run.estimate, run.job.integrand.layout
+    return Diagnostics(
+        reasons=tuple(own_doubts(estimate) + _survey_doubts(estimate, survey)),
+        n=run.n,
+        replicates=run.replicates,
+        ess=estimate.effective_size,
+        ess_share=estimate.effective_size / run.points,
+        pareto_k=estimate.weight_tail.k,
+        output_pareto_k=estimate.output_tail.k,
+        folded_share=run.tally.folded / run.points,
+        convergence_rate=_rate(history[-5:]),
+        uncovered_mass=survey.uncovered_mass,
+        invalid_points=run.density.invalid_count,
+        bounded_outputs=tuple(layout.label(int(i)) for i in np.flatnonzero(estimate.hits == 0)),
+        history=tuple(history),
+    )
+
+
+def own_doubts(estimate: Estimate) -> list[str]:
+    """The faults that a run's own points reveal."""
+    doubts = []
+    if estimate.weight_tail.exceeds(_HEAVY_K):
+        doubts.append(
+            f"The weights have a heavy tail (Pareto k = {estimate.weight_tail.k:.2f}), so the map "
+            "misses part of the density. Check that the density is proper; reparameterise funnels "
+            "and ridges, or pass draws as samples=."
+        )
+    elif estimate.output_tail.exceeds(_HEAVY_K):
+        doubts.append(
+            f"An output has a heavy tail (Pareto k = {estimate.output_tail.k:.2f}), so its mean "
+            "may not exist. Use a bounded f or quantiles; the evidence is not affected."
+        )
+    if estimate.effective_size < _FEWEST_EFFECTIVE_POINTS:
+        doubts.append(
+            f"Only {estimate.effective_size:.0f} points are effective. Allow more evaluations, or "
+            "pass draws as samples=."
+        )
+    elif estimate.log_evidence_stderr * math.sqrt(len(estimate.replicate_means)) > 0.5:
+        doubts.append("The replicates disagree by over half the evidence. Allow more evaluations.")
+    return doubts
+
+
+def _survey_doubts(estimate: Estimate, survey: Survey) -> list[str]:
+    doubts = []
+    if survey.uncovered_mass > max(estimate.log_evidence_stderr, 1e-4):
+        doubts.append(
+            f"An independent search found mass that the map does not cover, about "
+            f"{survey.uncovered_mass:.2g} of it all. Fit a new transport with more charts, "
+            "or pass draws from every mode as samples=."
+        )
+    if not survey.settled:
+        doubts.append(
+            "The map was still changing when fitting ended. Check that the density is proper; "
+            "allow a larger budget, or pass draws as samples=."
+        )
+    for log_evidence, stderr in survey.earlier_log_evidence:
+        gap = log_evidence - estimate.log_evidence
+        if gap > 8 * math.hypot(stderr, estimate.log_evidence_stderr) + 1e-3:
+            doubts.append(
+                f"An earlier map gave a log evidence higher by {gap:.2g}, so this one misses mass. "
+                "Pass draws from every mode as samples=."
+            )
+            break
+    return doubts
+
+
+def _rate(history: list[Level]) -> float:
+    levels = [(level.n, max(level.error, level.log_evidence_error)) for level in history]
+    logs = np.log([pair for pair in levels if 0 < pair[1] < math.inf])
+    return float(np.polyfit(*logs.T, 1)[0]) if len(logs) > 1 else math.nan

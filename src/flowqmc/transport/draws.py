@@ -1,0 +1,67 @@
+"""Weighted points that stand in for a density."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from flowqmc.weights import effective_size, from_logs, log_sum_exp, systematic_resample
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Points (n, dim), the log density at them, and log weights whose total estimates its mass."""
+
+    points: np.ndarray
+    log_density: np.ndarray
+    log_weights: np.ndarray
+
+    @classmethod
+    def pooled(cls, batches: Sequence["Draws"]) -> "Draws":
+        """Several estimates of one density as one, each counting by its effective size."""
+        sizes = np.array([max(batch.effective_size, 1e-3) for batch in batches])
+        shares = np.log(sizes / sizes.sum())
+        scaled = zip(batches, shares, strict=True)
+        return cls.joined([cls(b.points, b.log_density, b.log_weights + s) for b, s in scaled])
+
+    @classmethod
+    def joined(cls, batches: Sequence["Draws"]) -> "Draws":
+        """Draws of several pieces as draws of their sum."""
+        columns = zip(*((b.points, b.log_density, b.log_weights) for b in batches), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The weights, scaled to sum to 1."""
+        return from_logs(self.log_weights)
+
+    @cached_property
+    def effective_size(self) -> float:
+        """The number of independent, unweighted draws that would tell as much."""
+        return effective_size(self.weights)
+
+    @cached_property
+    def log_mass(self) -> float:
+        """The log of the total weight."""
+        return float(log_sum_exp(self.log_weights))
+
+    def times(self, log_factor: np.ndarray | float) -> "Draws":
+        """Draws of the density multiplied by a function, given by its log at these points."""
+        return Draws(self.points, self.log_density + log_factor, self.log_weights + log_factor)
+
+    def thinned(self, n: int) -> "Draws":
+        """At most `n` points of positive weight, chosen so as to keep the tails."""
+        rows = np.flatnonzero(self.weights > 1e-14)
+        log_weights = self.log_weights[rows]
+        if len(rows) > n:
+            # Each point is kept at most once, with a chance that follows the root of its weight.
+            chances = np.sqrt(self.weights[rows])
+            for _ in range(4):
+                chances = np.minimum(chances * n / chances.sum(), 1.0)
+            kept = np.unique(systematic_resample(chances, int(chances.sum())))
+            rows, log_weights = rows[kept], (log_weights - np.log(chances))[kept]
+        return Draws(self.points[rows], self.log_density[rows], log_weights)
