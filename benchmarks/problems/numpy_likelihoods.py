@@ -11,7 +11,10 @@ from scipy import integrate, special, stats
 
 from benchmarks.problems.files import read_data
 
-NAMES = ("eight_schools", "gp_regression", "lotka_volterra", "warped")
+WITH_DATA = ("eight_schools", "gp_regression", "lotka_volterra")
+NAMES = (*WITH_DATA, "warped")
+
+_MU_PRIOR, _TAU_PRIOR = stats.norm(0, 5), stats.halfcauchy(scale=5)  # of eight_schools
 
 
 @dataclasses.dataclass
@@ -61,18 +64,24 @@ def _columns(parameters, stem, count):
 def eight_schools(data):
     y, sigma = data["y"], data["sigma"]
     priors = {f"z{j}": stats.norm() for j in range(len(y))}
-    priors |= {"mu": stats.norm(0, 5), "tau": stats.halfcauchy(scale=5)}
+    priors |= {"mu": _MU_PRIOR, "tau": _TAU_PRIOR}
 
     def log_likelihood(p):
         theta = p["mu"][:, None] + p["tau"][:, None] * _columns(p, "z", len(y))
         return _log_normal(y, theta, sigma).sum(axis=1)
 
-    def marginal(tau):  # given tau, everything else is Gaussian
-        covariance = np.diag(sigma**2 + tau**2) + priors["mu"].var()
-        return priors["tau"].pdf(tau) * stats.multivariate_normal.pdf(y, cov=covariance)
+    return BlackBox(priors, log_likelihood, float(np.log(eight_schools_moment(data, 0))))
 
-    evidence, _ = integrate.quad(marginal, 0, np.inf, epsabs=0, epsrel=1e-12)
-    return BlackBox(priors, log_likelihood, float(np.log(evidence)))
+
+def eight_schools_moment(data, power):
+    """The evidence times E[tau^power], by quadrature: given tau, everything else is Gaussian."""
+
+    def integrand(tau):
+        covariance = np.diag(data["sigma"] ** 2 + tau**2) + _MU_PRIOR.var()
+        likelihood = stats.multivariate_normal.pdf(data["y"], cov=covariance)
+        return tau**power * _TAU_PRIOR.pdf(tau) * likelihood
+
+    return integrate.quad(integrand, 0, np.inf, epsabs=0, epsrel=1e-12)[0]
 
 
 def gp_regression(data):
