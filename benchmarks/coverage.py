@@ -47,7 +47,9 @@ def measure(name, column, fit, options):
     case = build(options.data) if name in WITH_DATA else build()
     f, transport = case.f, None  # one function object, so that it is compiled once
     ratios, runs = defaultdict(list), []
-    for seed in range(fit * options.runs, (fit + 1) * options.runs):
+    # Problems that shared seeds would share randomizations, and so would miss together.
+    first = (fit * len(CASES) + list(CASES).index(name)) * options.runs
+    for seed in range(first, first + options.runs):
         result, record = outcome.integrate(case.target, f, tol=tol, seed=seed, transport=transport)
         transport = transport or result.transport
         runs.append(record)
@@ -89,7 +91,7 @@ def tabulate(records):
 
 
 def add_options(parser):
-    parser.add_argument("--runs", type=int, default=40, help="for each fit")
+    parser.add_argument("--runs", type=int, default=60, help="for each fit")
 
 
 if __name__ == "__main__":
