@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from flowqmc.density.posterior import fit_posterior as fit_posterior
     from flowqmc.density.simulation import simulate as simulate
     from flowqmc.errors import BudgetError as BudgetError
+    from flowqmc.errors import CheckpointError as CheckpointError
     from flowqmc.errors import DensityError as DensityError
+    from flowqmc.errors import FileFormatError as FileFormatError
     from flowqmc.errors import UnreliableResultWarning as UnreliableResultWarning
     from flowqmc.errors import UnusualObservationWarning as UnusualObservationWarning
     from flowqmc.fields.gated import ProjectionEmbedding as ProjectionEmbedding
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from flowqmc.integration.result import BayesFactor as BayesFactor
     from flowqmc.integration.result import Result as Result
     from flowqmc.integration.result import bayes_factor as bayes_factor
+    from flowqmc.storage.format import load as load
     from flowqmc.targets.target import Target as Target
     from flowqmc.transport.transport import Transport as Transport
 
@@ -48,7 +51,10 @@ _MODULE_OF = {
     "Calibration": "density.calibration",
     "ProjectionEmbedding": "fields.gated",
     "UnusualObservationWarning": "errors",
+    "load": "storage.format",
     "BudgetError": "errors",
+    "CheckpointError": "errors",
+    "FileFormatError": "errors",
     "DensityError": "errors",
     "UnreliableResultWarning": "errors",
 }

@@ -15,3 +15,11 @@ class UnreliableResultWarning(UserWarning):
 
 class UnusualObservationWarning(UserWarning):
     """An observation is unlike the simulations that a posterior was trained on."""
+
+
+class FileFormatError(ValueError):
+    """A file is not ours, is damaged, or comes from a newer version."""
+
+
+class CheckpointError(ValueError):
+    """A checkpoint belongs to another run."""

@@ -17,6 +17,11 @@ Output = TypeVar("Output")
 class Runner:
     """Runs tasks in this process."""
 
+    @property
+    def workers(self) -> int:
+        """How many tasks of the user's own code can run at once."""
+        return 1
+
     def map(
         self,
         function: Callable[[Shared, Item], Output],
@@ -29,17 +34,24 @@ class Runner:
 
         Only code known to be `thread_safe` is spread over the cores: a user's own may keep state.
         """
-        if not thread_safe or _cores() == 1:
+        if not thread_safe or cores() == 1:
             yield from (function(shared, item) for item in items)
             return
-        with one_blas_thread(), ThreadPoolExecutor(_cores()) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
             submitted = (pool.submit(function, shared, item) for item in items)
-            yield from _in_order(submitted, 2 * _cores())
+            yield from _in_order(submitted, 2 * cores())
 
 
 def one_blas_thread() -> Any:
     """A context for many small matrix products, which BLAS's own threads only slow down."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def cores() -> int:
+    """The number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _in_order(futures: Iterable[Future[Output]], window: int) -> Iterator[Output]:
@@ -60,9 +72,3 @@ def _in_order(futures: Iterable[Future[Output]], window: int) -> Iterator[Output
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
-
-
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -1,0 +1,56 @@
+"""Running tasks on a Dask cluster."""
+
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from distributed import Client, WorkerPlugin
+from distributed.cfexecutor import ClientExecutor
+
+from flowqmc.execution import parcels
+from flowqmc.execution.remote import RemoteRunner
+
+
+class DaskRunner(RemoteRunner):
+    """The scheduler hands each parcel to every worker, those that join later included.
+
+    No task depends on data that a worker holds, so Dask can rerun any task of one that dies.
+    """
+
+    _folder = None
+
+    def __init__(self, executor: ClientExecutor) -> None:
+        super().__init__(executor)
+        self._client: Any = executor._client
+
+    @classmethod
+    def of(cls, executor: Any) -> "DaskRunner | None":
+        """The runner of a client or of its executor; None for anything else."""
+        if isinstance(executor, Client):
+            executor = executor.get_executor(pure=False)
+        return cls(executor) if isinstance(executor, ClientExecutor) else None
+
+    @property
+    def workers(self) -> int:
+        # Workers may still be waiting in a batch queue.
+        return sum(self._client.nthreads().values()) or super().workers
+
+    def _post(self, parcel: parcels.Parcel) -> None:
+        name = f"flowqmc-{uuid.uuid4()}"
+        self._client.register_plugin(_Delivery(parcel), name=name)
+        self._cleanup.callback(self._withdraw, name)
+
+    def _withdraw(self, name: str) -> None:
+        with suppress(OSError):  # a lost scheduler must not cost the result
+            self._client.unregister_worker_plugin(name)
+
+
+class _Delivery(WorkerPlugin):
+    def __init__(self, parcel: parcels.Parcel) -> None:
+        self.parcel = parcel
+
+    def setup(self, worker: Any) -> None:
+        parcels.delivered[self.parcel.token] = self.parcel.data
+
+    def teardown(self, worker: Any) -> None:
+        parcels.delivered.pop(self.parcel.token, None)
