@@ -18,13 +18,14 @@ from flowqmc.fields.continuous import solve_to_noise
 from flowqmc.fields.descent import History
 from flowqmc.fields.steppers import StepperName
 from flowqmc.points import PointSet, cube_points
+from flowqmc.storage.format import Saveable
 
 # Points farther out than this, in standard deviations, would overflow float32 in the network.
 _FARTHEST = 1e4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Flow:
+class Flow(Saveable):
     """Normal noise, carried by fixed ODE steps and then mapped into the bounds.
 
     `log_prob` is the density of exactly the map that `sample` applies. Both take and return NumPy

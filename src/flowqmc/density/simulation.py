@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import jax
 import numpy as np
 
 from flowqmc.density.inputs import checked_count, real_array
-from flowqmc.execution import Runner
+from flowqmc.execution import Workers, running_on
 from flowqmc.progress import Progress
 from flowqmc.targets.parameters import Space
 from flowqmc.targets.priors import sample_prior, space_of
@@ -27,7 +26,7 @@ def simulate(
     *,
     seed: int = 0,
     vectorized: bool = False,
-    executor: Executor | int | None = None,
+    executor: Workers = None,
     progress: bool | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`n` draws from the prior, as rows (n, dim), and a simulation for each, as rows (n, ...).
@@ -49,8 +48,8 @@ def simulate(
     starts = range(0, n, size)
     tasks = ((s, {name: value[s : s + size] for name, value in draws.items()}) for s in starts)
     x = None
-    with Progress(progress) as bar:
-        for start, batch in zip(starts, Runner().map(_run, job, tasks), strict=True):
+    with running_on(executor) as runner, Progress(progress) as bar:
+        for start, batch in zip(starts, runner.map(_run, job, tasks), strict=True):
             x = np.empty((n, *batch.shape[1:]), batch.dtype) if x is None else x
             _check_shapes(x[0], batch[0])
             x[start : start + size] = batch
@@ -90,7 +89,7 @@ class _Job:
     def _invoke(self, theta: Any, rng: np.random.Generator) -> Any:
         if self.randomness is None:
             return self.simulator(theta)
-        source = rng if self.randomness == "rng" else int(rng.integers(2**32))
+        source = int(rng.integers(2**32)) if self.randomness in ("key", "seed") else rng
         if self.randomness == "key":
             source = jax.random.key(source)
         if next(iter(inspect.signature(self.simulator).parameters)) == self.randomness:
@@ -114,13 +113,16 @@ def _run(job: _Job, task: tuple[int, dict[str, np.ndarray]]) -> np.ndarray:
 
 
 def _randomness_argument(simulator: Callable[..., Any]) -> str | None:
+    """The argument with one of the usual names, or else a second required one."""
     if not callable(simulator):
         raise TypeError(f"the simulator must be a function, got {simulator!r}")
     try:
-        names = inspect.signature(simulator).parameters
+        arguments = inspect.signature(simulator).parameters.values()
     except ValueError:  # compiled functions may have no signature
         return None
-    return next((name for name in _RANDOMNESS if name in names), None)
+    named = [a.name for a in arguments if a.name in _RANDOMNESS]
+    required = [a.name for a in arguments if a.default is a.empty and a.kind is a.POSITIONAL_OR_KEYWORD]
+    return next(iter(named + required[1:]), None)
 
 
 def _check_shapes(first: np.ndarray, other: np.ndarray) -> None:

@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from flowqmc.budget import OutOfBudget
+from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.estimation.estimate import Estimate, estimate
 from flowqmc.estimation.invalid import lost_mass
 from flowqmc.estimation.sums import Sums, Tally
 from flowqmc.estimation.tasks import Job, Kept, Reference, Task, finite_outputs, run_task
 from flowqmc.points import cube_points
+from flowqmc.targets.batches import is_pointwise
 from flowqmc.targets.density import Density, is_costly
 from flowqmc.targets.outputs import Integrand
 from flowqmc.targets.tracing import chunk_size
@@ -23,7 +25,18 @@ from flowqmc.weights import from_logs, weighted_quantile
 _KEPT_POINTS = 2**17
 _KEPT_NUMBERS = 2**23
 _SECONDS_PER_TASK = 0.2
+_POINTWISE_TASKS = 128  # code of unknown cost is cut finer, for many workers and for checkpoints
 _WALL_MASS = 1e-4  # zero density over more of the map's mass than this is a step in the weights
+
+
+class Extension(NamedTuple):
+    """How far a call of `Run.extend` has got. `plan` identifies its list of tasks."""
+
+    plan: tuple[int, int]
+    tasks_left: int
+    sums: Sums
+    tally: Tally
+    kept: list[Kept]
 
 
 class Run:
@@ -39,6 +52,7 @@ class Run:
         replicates: int,
     ) -> None:
         self.density = density
+        self.journal = density.evaluation_journal
         self.job = Job(density.model, integrand, transport, reference, stream)
         self.n = 0
         self.sums = Sums.empty(replicates, integrand.layout.size)
@@ -100,9 +114,12 @@ class Run:
         keep = self.n == 0 or n <= self._kept_n
         tasks = list(self._tasks(range(self.replicates), self.n, n, keep))
         tasks += self._tasks(range(self.replicates, replicates), 0, n, keep)
+        inputs = self.transport, self.job.reference, self.job.stream, n, replicates
+        entry, plan = self.journal.entry("sums", *inputs), (self.points, len(tasks))
+        _, left, sums, tally, kept = self._taken_up(entry.value, plan)
+        tasks, done = tasks[len(tasks) - left :], self.points + tally.calls - self.tally.calls
         thread_safe = density.model.compiled and self.job.integrand.compiled and len(tasks) > 1
         outcomes = density.runner.map(run_task, self.job, tasks, thread_safe=thread_safe)
-        sums, tally, kept, done = self.sums, self.tally, list(self.kept), self.points
         try:
             for task, outcome in zip(tasks, outcomes, strict=True):
                 density.budget.evaluations += outcome.tally.calls
@@ -111,11 +128,12 @@ class Run:
                     sums.merged(outcome.sums, task.replicates.start),
                     tally + outcome.tally,
                 )
-                kept += [outcome.kept] if outcome.kept else []
+                kept = [*kept, outcome.kept] if outcome.kept else kept
+                entry.write(Extension(plan, left := left - 1, sums, tally, kept))
                 report(done := done + len(task.replicates) * (task.stop - task.start))
                 if task is not tasks[-1]:
                     density.budget.require()
-        except OutOfBudget as stop:
+        except (OutOfBudget, Interrupted) as stop:
             density.budget.evaluations += stop.calls
             raise
         self.n, self.sums, self.tally, self.kept = n, sums, tally, kept
@@ -123,9 +141,19 @@ class Run:
         if tally.invalid_mass and self.kept:
             self.lost_mass = lost_mass(density, tally, self.points, self.draws)
 
+    def _taken_up(self, recorded: Extension | None, plan: tuple[int, int]) -> Extension:
+        """Where an extension starts: from the journal's record of it, if that is of use."""
+        if recorded is None or (recorded.tasks_left and recorded.plan != plan):
+            return Extension(plan, plan[1], self.sums, self.tally, self.kept)
+        self.density.budget.evaluations += recorded.tally.calls - self.tally.calls
+        self.density.invalid_count += recorded.tally.invalid - self.tally.invalid
+        return recorded
+
     def _tasks(self, replicates: range, start: int, stop: int, keep: bool) -> Iterator[Task]:
         """The work in pieces. Their size depends on the problem alone, and so does the rounding."""
         most = min(16 * chunk_size(self.transport.dim), _SECONDS_PER_TASK / self.seconds_per_point)
+        if is_pointwise(self.job.model.function) or is_pointwise(self.job.integrand.function):
+            most = min(most, len(replicates) * (stop - start) / _POINTWISE_TASKS)
         size, deadline = 2 ** int(math.log2(max(most, 16))), self.density.budget.deadline
         for index, chart in enumerate(self.transport.charts if stop > start else ()):
             first, last = start >> chart.depth, stop >> chart.depth

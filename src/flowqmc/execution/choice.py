@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from typing import Any
 
-from flowqmc.execution.remote import RemoteRunner, ExecutorRunner
+from flowqmc.execution.remote import ExecutorRunner, RemoteRunner
 from flowqmc.execution.runner import Runner
 
 Workers = Executor | int | None

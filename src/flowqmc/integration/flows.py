@@ -1,7 +1,7 @@
 """The ladder's top rung: a flow in each chart that can use one."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -45,9 +45,10 @@ def with_flows(
     shares = transport.mixture.log_responsibilities(draws.points)
     for index in _worthy_charts(transport, method):
         seed = int(rng.integers(2**31))
-        flow = _chart_flow(
-            density, transport, index, draws.times(shares[index]), method, seed, progress
-        )
+        piece = draws.times(shares[index])
+        inputs = transport, index, piece.points, piece.log_density, piece.log_weights, seed
+        fit = partial(_chart_flow, density, transport, index, piece, method, seed, progress)
+        flow = density.journal.recall("flow", inputs, density.budget, fit)
         charts[index] = replace(charts[index], flow=flow)
     return replace(transport, charts=tuple(charts))
 

@@ -1,7 +1,9 @@
 """The two entry points: `integrate` and `fit_transport`."""
 
+import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -12,7 +14,8 @@ from numpy.typing import ArrayLike
 from flowqmc.budget import Budget, OutOfBudget
 from flowqmc.errors import BudgetError, DensityError, UnreliableResultWarning
 from flowqmc.estimation.run import Run, look_at_outputs
-from flowqmc.execution import Runner
+from flowqmc.execution import Workers, running_on
+from flowqmc.integration.checkpoint import Checkpointer
 from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.integration.ladder import FINAL_STREAM, Ladder
 from flowqmc.integration.method import Method, check_count
@@ -21,6 +24,8 @@ from flowqmc.integration.scouting import Samples, Scout
 from flowqmc.integration.stopping import StopReason, first_size, run_to_goal
 from flowqmc.integration.verdict import Level, diagnose
 from flowqmc.progress import Progress
+from flowqmc.targets import pins
+from flowqmc.targets.batches import check_workers
 from flowqmc.targets.density import Density
 from flowqmc.targets.samples import read_samples
 from flowqmc.targets.target import Target
@@ -49,6 +54,8 @@ def integrate(
     method: Method | None = None,
     max_evaluations: int | None = None,
     max_seconds: float | None = None,
+    executor: Workers = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Result:
     """Estimate the expectation of `f` under `target`, and the target's evidence.
@@ -63,12 +70,17 @@ def integrate(
             are given, an output may meet either.
         n: a fixed number of points per replicate, a power of two, in place of a tolerance.
         replicates: the number of independent randomizations; 16 by default.
-        samples: draws from the target, to start from. They need not be exact.
+        samples: draws from the target, to start from. They need not be exact. An array, or a dict,
+            DataFrame or ArviZ container that is matched by name.
         weights: the weights of `samples`.
         transport: a fitted `Transport`, used as it is; or a `Flow` to start from.
         method: expert choices for the fit.
         max_evaluations: a limit on the evaluations of the density in this call, fitting included.
         max_seconds: a limit on the time of this call.
+        executor: a `concurrent.futures.Executor`, a Dask client, or a number of local worker
+            processes. The result does not depend on it.
+        checkpoint: a file that is saved every few seconds. If it exists, its run is continued,
+            under this call's tolerance and budgets.
         progress: whether to show progress; by default, only on a terminal.
 
     Ctrl-C ends the run and returns the estimate so far. A result that fails a check comes with an
@@ -90,17 +102,27 @@ def integrate(
     _check(target, method, seed)
     if transport is not None and not frozen:
         samples = _draws_of_flow(target, transport, samples, seed)
-    known = _read(target, samples, weights)
+    known, given = _read(target, samples, weights), transport if frozen else None
+    method, seed = method or Method(), int(seed)
+    settings = {"seed": seed, "replicates": int(count), "samples": known, "transport": given}
 
-    with Progress(progress) as display:
-        density = Density(target, _budget(max_evaluations, max_seconds), Runner())
-        scout = Scout(density, f, method or Method(), goal, seed)
-        if frozen:
-            run, survey = _frozen_run(scout, transport, seed, count)
+    with (
+        _density(target, _budget(max_evaluations, max_seconds), executor) as density,
+        Checkpointer(checkpoint, "integrate", density, method, settings) as checkpointer,
+        Progress(progress) as display,
+    ):
+        if resumed := checkpointer.resumed(f, given):
+            run, survey, history = resumed
         else:
-            run, survey = _fitted_run(scout, known, goal, seed, count, display)
-        stop_reason, history = run_to_goal(run, goal, display, replicates is None and n is None)
-    result = _result(run, survey, stop_reason, history, seed)
+            scout, history = Scout(density, f, method, goal, seed), []
+            if frozen:
+                run, survey = _frozen_run(scout, transport, seed, count)
+            else:
+                run, survey = _fitted_run(scout, known, goal, seed, count, display)
+            checkpointer.begin(run, survey)
+        stop_reason, levels = run_to_goal(run, goal, display, replicates is None and n is None)
+        checkpointer.end(run, survey, history + levels)
+    result = _result(run, survey, stop_reason, history + levels, seed)
     if not result.reliable:
         warnings.warn(" ".join(result.diagnostics.reasons), UnreliableResultWarning, stacklevel=2)
     return result
@@ -115,6 +137,8 @@ def fit_transport(
     method: Method | None = None,
     max_evaluations: int | None = None,
     max_seconds: float | None = None,
+    executor: Workers = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Transport:
     """Fit the most accurate map that we can, to pass to `integrate` any number of times.
@@ -124,10 +148,23 @@ def fit_transport(
     """
     _check(target, method, seed)
     known, goal = _read(target, samples, weights), Goal.of(None, None, _FULL_EFFORT_N)
-    with Progress(progress) as display:
-        density = Density(target, _budget(max_evaluations, max_seconds), Runner())
-        scout = Scout(density, None, method or Method(), goal, seed)
+    method, settings = method or Method(), {"seed": int(seed), "samples": known}
+    with (
+        _density(target, _budget(max_evaluations, max_seconds), executor) as density,
+        Checkpointer(checkpoint, "fit_transport", density, method, settings),
+        Progress(progress) as display,
+    ):
+        scout = Scout(density, None, method, goal, seed)
         return _climbed(scout, known, goal, seed, DEFAULT_REPLICATES, 0.95, display).surveyed()
+
+
+@contextmanager
+def _density(target: Target, budget: Budget, executor: Workers) -> Iterator[Density]:
+    with pins.released(), running_on(executor) as runner:
+        density = Density(target, budget, runner)
+        if executor is not None:
+            check_workers(density)
+        yield density
 
 
 def _climbed(
@@ -201,7 +238,7 @@ def _result(
         stop_reason=stop_reason,
         n_evaluations=run.density.budget.evaluations,
         transport=replace(run.transport, survey=survey),
-        seed=int(seed),
+        seed=seed,
         flat_points=sample.reported,
         point_layout=integrand.point_layout,
         log_weights=sample.log_weights - log_sum_exp(sample.log_weights),
@@ -212,7 +249,8 @@ def _result(
 def _check(target: Target, method: Method | None, seed: int) -> None:
     if not isinstance(target, Target):
         raise TypeError(
-            f"target must be a Target, such as Target(log_density, dim=2); got {type(target).__name__}"
+            "target must be a Target, such as Target(log_density, dim=2); "
+            f"got {type(target).__name__}"
         )
     if not isinstance(method, Method | None):
         raise TypeError(f"method must be a Method, got {method!r}")

@@ -14,13 +14,14 @@ from flowqmc.integration.method import check_count
 from flowqmc.integration.stopping import StopReason
 from flowqmc.integration.summary import as_text
 from flowqmc.integration.verdict import Diagnostics
+from flowqmc.storage.format import Saveable
 from flowqmc.targets.outputs import Layout
 from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs, systematic_resample, weighted_quantile
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Saveable):
     """Estimates with their standard errors, a verdict on them, and a weighted sample.
 
     Estimates are NumPy values shaped like the output of f: an array, or a dict of arrays.

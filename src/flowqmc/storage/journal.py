@@ -4,6 +4,7 @@ A run is deterministic, so it can be resumed by starting it again and answering 
 already done from the journal. A step whose inputs have changed is simply not found.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,11 +51,13 @@ class Journal:
         self, step: str, inputs: tuple[Any, ...], budget: Budget, compute: Callable[[], Value]
     ) -> Value:
         """`compute()`, or else its recorded value, charged to `budget` as it was the first time."""
+        if not self.active:
+            return compute()
         entry, before = self.entry(step, *inputs), budget.evaluations
         if entry.value is None:
             value = compute()
-            entry.write((value, budget.evaluations - before))
+            entry.write((copy.deepcopy(value), budget.evaluations - before))
             return value
         value, evaluations = entry.value
         budget.evaluations += evaluations
-        return value
+        return copy.deepcopy(value)

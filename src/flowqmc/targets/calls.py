@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from flowqmc.budget import OutOfBudget
+from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
+from flowqmc.execution import SentOnce
+from flowqmc.targets import pins
+from flowqmc.targets.compiling import jit
 from flowqmc.targets.tracing import Trace, in_chunks, trace
-
-# How numerical code fails far from the mass. Such a point counts as NaN, and the exception is
-# raised later if the point turns out to matter.
-NUMERICAL_FAILURES = (ArithmeticError, ValueError, RuntimeError)
 
 _PLAIN_SECONDS = 3e-4
 _VECTORIZED_SECONDS = 1e-4
@@ -24,22 +23,37 @@ _DEADLINE_CHECKS = 8
 
 
 class Called(NamedTuple):
-    """Stacked outputs, NaN where the function raised, and None if it always did."""
+    """Stacked outputs, NaN in the rows that `raised`, and None if all of them did."""
 
     outputs: Any
     calls: int
     failure: Exception | None = None
     in_jax: bool = False
+    raised: np.ndarray | bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class UserFunction:
+class UserFunction(SentOnce):
     """A function of one point, or of a batch if `vectorized`, that returns a pytree of arrays."""
 
     function: Callable[[Any], Any]
     vectorized: bool = False
     recorded: Trace | None = field(default=None, repr=False)
     written_in_jax: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A trace cannot be pickled, so a worker makes its own."""
+        example = self.recorded and self.recorded.example
+        return self._traced_again, (self.function, self.vectorized, example, self.written_in_jax)
+
+    @classmethod
+    def _traced_again(
+        cls, function: Callable[[Any], Any], vectorized: bool, example: Any, in_jax: bool
+    ) -> "UserFunction":
+        plain = cls(function, vectorized)
+        with jax.enable_x64(True):
+            recorded = None if example is None else trace(plain._at_one_point, example)
+        return cls(function, vectorized, recorded, in_jax)
 
     @property
     def seconds(self) -> float:
@@ -54,35 +68,30 @@ class UserFunction:
         Code that catches its own exceptions or keeps state can give other values under tracing,
         so a trace must reproduce the plain calls.
         """
-        with jax.enable_x64(True):
-            recorded = trace(self._at_one_point, rows_of(probes, 0), self.recorded)
-        if recorded is not None and recorded is self.recorded:
+        if self.recorded is not None and self._trace(probes, self.recorded) is self.recorded:
             return self, self(probes)
-        plain = UserFunction(self.function, self.vectorized)
+        plain, first = UserFunction(self.function, self.vectorized), rows_of(probes, slice(1))
+        # A plain call comes first, so that any state is built from numbers and not from tracers.
+        glance, uses_jax = pins.stages_programs(lambda: plain._try(first))
+        recorded = self._trace(probes)
         if recorded is None or not recorded.reads_its_argument:
-            return plain, plain(probes)
-        first = rows_of(probes, slice(1))
-        called = plain(first)
-        traced = UserFunction(self.function, self.vectorized, recorded, called.in_jax)
+            if uses_jax:  # with no trace to show what its programs capture
+                jax.clear_caches()
+                pins.note()
+            called = plain(probes)
+            return plain, called._replace(calls=called.calls + glance.calls)
+        traced = UserFunction(self.function, self.vectorized, recorded, glance.in_jax or uses_jax)
         # Plain calls of JAX code are slow, and one value that is a number tells enough of it.
-        if called.in_jax and all(np.isfinite(a).all() for a in jax.tree.leaves(called.outputs)):
-            if traced.reproduces(called.outputs, first):
-                return traced, traced(probes)
+        is_telling = all(np.isfinite(a).all() for a in jax.tree.leaves(glance.outputs))
+        if glance.in_jax and is_telling and traced._gives(glance.outputs, first, 1e-11):
+            return traced, traced(probes)
         called = plain(probes)
-        agrees = called.outputs is not None and traced.reproduces(called.outputs, probes)
-        return traced if agrees else plain, called
-
-    def reproduces(self, expected: Any, batch: Any) -> bool:
-        """Whether the outputs at `batch` are `expected`, wherever those are numbers."""
-        actual = self(batch).outputs
-        if jax.tree.structure(actual) != jax.tree.structure(expected):
-            return False
-        # Compiled JAX code rounds differently, which ill-conditioned probes can magnify.
-        tolerance = 1e-3 if self.written_in_jax else 1e-7
-        return all(
-            a.shape == b.shape and np.all(np.isclose(a, b, tolerance, tolerance) | np.isnan(b))
-            for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)
-        )
+        # Compiled JAX code rounds differently, which ill-conditioned probes can magnify. Noise
+        # that small would pass for rounding, but it changes the program from trace to trace.
+        tolerance = 1e-3 if traced.written_in_jax or recorded.rounds_to_float32 else 1e-7
+        agrees = traced._gives(called.outputs, probes, tolerance)
+        is_sound = agrees and self._trace(probes, recorded) is recorded
+        return traced if is_sound else plain, called._replace(calls=called.calls + glance.calls)
 
     def __call__(self, batch: Any, deadline: float = math.inf) -> Called:
         if self.recorded is None:
@@ -92,35 +101,38 @@ class UserFunction:
     def call_plainly(self, batch: Any, deadline: float = math.inf) -> Called:
         """Call the function itself, on copies of the points, without tracing."""
         count = _length(batch)
-        leaves, structure = jax.tree.flatten(batch)
-        # Short of a deadline, a vectorized function gets the whole batch at once.
-        step = count if deadline == math.inf else -(-count // _DEADLINE_CHECKS)
-        pending: list[Any] = list(range(count))
+        pieces: Iterable[int | slice] = range(count)
         if self.vectorized:
-            pending = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-        pending.reverse()
-        stack, calls, failure = _Stack(count), 0, None
-        with jax.enable_x64(True), np.errstate(all="ignore"):
-            while pending:
-                if time.time() > deadline:
-                    raise OutOfBudget("max_seconds", calls)
-                rows = pending.pop()
-                size = rows.stop - rows.start if self.vectorized else 1
-                calls += size
-                try:
-                    outputs = self.function(structure.unflatten([a[rows].copy() for a in leaves]))
-                except Exception as error:
-                    if size > 1 and isinstance(error, NUMERICAL_FAILURES):
-                        pending += [slice(i, i + 1) for i in range(rows.start, rows.stop)]
-                        continue
-                    first = rows.start if self.vectorized else rows
-                    error.add_note(f"Raised at the point {describe(rows_of(batch, first))}")
-                    if not isinstance(error, NUMERICAL_FAILURES):
-                        raise
-                    failure = failure or error
-                else:
-                    stack.put(rows, outputs)
-        return Called(stack.outputs, calls, failure, stack.in_jax)
+            # Short of a deadline, a vectorized function gets the whole batch at once.
+            step = count if deadline == math.inf else -(-count // _DEADLINE_CHECKS)
+            pieces = (slice(start, min(start + step, count)) for start in range(0, count, step))
+        calls = _PlainCalls(self.function, batch, deadline)
+        try:
+            with jax.enable_x64(True), np.errstate(all="ignore"):
+                for rows in pieces:
+                    calls.make(rows)
+        except KeyboardInterrupt:
+            raise Interrupted(calls.made) from None
+        return calls.outcome
+
+    def _trace(self, probes: Any, known: Trace | None = None) -> Trace | None:
+        with jax.enable_x64(True):
+            return trace(self._at_one_point, rows_of(probes, 0), known)
+
+    def _try(self, batch: Any) -> Called:
+        """A call whose exception may be due to pinned data; if it is not, it will come again."""
+        try:
+            return self(batch)
+        except Exception:
+            return Called(None, _length(batch))
+
+    def _gives(self, expected: Any, batch: Any, tolerance: float) -> bool:
+        """Whether the outputs at `batch` are `expected`, wherever those are numbers."""
+        actual = self(batch).outputs
+        return jax.tree.structure(actual) == jax.tree.structure(expected) and all(
+            a.shape == b.shape and np.all(np.isclose(a, b, tolerance, tolerance) | np.isnan(b))
+            for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)
+        )
 
     def _at_one_point(self, point: Any) -> Any:
         if not self.vectorized:
@@ -130,40 +142,91 @@ class UserFunction:
     @cached_property
     def _compiled(self) -> Callable[[Any], Any]:
         assert self.recorded is not None
-        return jax.tree_util.Partial(
-            jax.jit(jax.vmap(self.recorded.apply, (None, 0))), self.recorded.constants
-        )
+        batched = jit(jax.vmap(self.recorded.apply, (None, 0)))
+        return jax.tree_util.Partial(batched, self.recorded.constants)
 
 
-class _Stack:
-    """Rows of outputs gathered into arrays, copied at once in case the function reuses a buffer."""
+class _PlainCalls:
+    """Calls at the rows of a batch. Outputs are copied at once, in case a buffer is reused."""
 
-    def __init__(self, count: int) -> None:
-        self.in_jax = False
-        self._count = count
+    def __init__(self, function: Callable[[Any], Any], batch: Any, deadline: float) -> None:
+        self.made = 0
+        self._function, self._batch, self._deadline = function, batch, deadline
+        self._inputs, self._input_structure = jax.tree.flatten(batch)
+        self._raised = np.zeros(_length(batch), bool)
+        self._failure: Exception | None = None
+        self._in_jax = False
         self._arrays: list[np.ndarray] = []
         self._structure: Any = None
 
-    def put(self, rows: int | slice, outputs: Any) -> None:
-        leaves, structure = jax.tree.flatten(outputs)
-        if self._structure is None:
-            if any(np.iscomplexobj(leaf) for leaf in leaves):
-                raise TypeError("complex outputs are not supported; return their two parts apart")
-            self.in_jax = any(isinstance(leaf, jax.Array) for leaf in leaves)
-            self._structure = structure
-            skip = isinstance(rows, slice)
-            self._arrays = [np.full((self._count, *np.shape(a)[skip:]), np.nan) for a in leaves]
-        for array, leaf in zip(self._arrays, leaves, strict=False):
-            if structure != self._structure or np.shape(leaf) != array[rows].shape:
-                raise DensityError(
-                    f"expected an output of shape {array[rows].shape}, got {np.shape(leaf)}: "
-                    "outputs must keep their shapes and keys, with one row per point if vectorized"
-                )
-            array[rows] = leaf
-
     @property
-    def outputs(self) -> Any:
-        return None if self._structure is None else self._structure.unflatten(self._arrays)
+    def outcome(self) -> Called:
+        outputs = None if self._structure is None else self._structure.unflatten(self._arrays)
+        return Called(outputs, self.made, self._failure, self._in_jax, self._raised)
+
+    def make(self, rows: int | slice) -> None:
+        """One call. If a batch raises, its points are tried alone, and are counted just once."""
+        if time.time() > self._deadline:
+            raise OutOfBudget("max_seconds", self.made)
+        first, size = (rows, 1) if isinstance(rows, int) else (rows.start, rows.stop - rows.start)
+        argument = self._input_structure.unflatten([leaf[rows].copy() for leaf in self._inputs])
+        self.made += size
+        try:
+            outputs = self._function(argument)
+        except Exception as error:
+            failure = error
+        else:
+            self._store(rows, outputs)
+            return
+        if size > 1:
+            self.made -= size
+            for row in range(first, first + size):
+                self.make(slice(row, row + 1))
+        else:
+            failure.add_note(f"Raised at the point {describe(rows_of(self._batch, first))}")
+            self._raised[first], self._failure = True, self._failure or failure
+        if not _is_numerical(failure):
+            raise failure
+
+    def _store(self, rows: int | slice, outputs: Any) -> None:
+        leaves, structure = jax.tree.flatten(outputs)
+        values = [_as_numbers(leaf) for leaf in leaves]
+        is_batch = isinstance(rows, slice)
+        if is_batch and rows.stop - rows.start == 1:  # SciPy squeezes a batch of one
+            values = [np.atleast_1d(value) for value in values]
+        if self._structure is None:
+            self._in_jax = any(isinstance(leaf, jax.Array) for leaf in leaves)
+            self._structure, count = structure, len(self._raised)
+            self._arrays = [np.full((count, *value.shape[is_batch:]), np.nan) for value in values]
+        if structure != self._structure:
+            raise DensityError(
+                f"outputs must keep their keys and shapes, but {self._structure} became {structure}"
+            )
+        for array, value in zip(self._arrays, values, strict=True):
+            if value.shape != array[rows].shape:
+                raise DensityError(
+                    f"expected an output of shape {array[rows].shape}, got {value.shape}: outputs "
+                    "must keep their shapes, with one row per point if vectorized"
+                )
+            array[rows] = value
+
+
+def _is_numerical(error: Exception) -> bool:
+    """Whether this is how numerical code fails far from the mass.
+
+    Such a point counts as NaN, and the exception is raised later if the point turns out to matter.
+    """
+    is_mistake = isinstance(error, NotImplementedError | RecursionError)
+    return isinstance(error, ArithmeticError | ValueError | RuntimeError) and not is_mistake
+
+
+def _as_numbers(output: Any) -> np.ndarray:
+    array = np.asarray(output)
+    if array.dtype.kind == "c":
+        raise TypeError("complex outputs are not supported; return their two parts apart")
+    if array.dtype.kind in "SU":
+        raise TypeError(f"outputs must be numbers, got {output!r}")
+    return array
 
 
 def rows_of(batch: Any, rows: Any) -> Any:

@@ -3,24 +3,22 @@
 import copy
 from typing import Protocol
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from flowqmc.budget import Budget, OutOfBudget
+from flowqmc.budget import Budget, Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.execution import Runner
+from flowqmc.storage.journal import Journal
+from flowqmc.targets.batches import evaluated_pieces
 from flowqmc.targets.calls import UserFunction, describe, rows_of
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
-from flowqmc.targets.priors import sample_prior
 from flowqmc.targets.target import Target
 
 _COSTLY_SECONDS = 5e-5
 _AMPLE_EVALUATIONS = 50_000
 _PROBES = 4
-_TASK_ROWS = 2048
 _BLIND_SPREADS = (2.0, 0.5, 2.0, 8.0, 2.0, 40.0)
 
 
@@ -51,18 +49,16 @@ class Density:
         self.target = target
         self.budget = budget
         self.runner = runner
+        self.journal = Journal()
         self.cuts = np.zeros(len(target.model.periodic))
         self.invalid_count = 0
         self.failure: Exception | None = None
         self.resolution = 0.0  # the rounding error of the log density, if it is in float32
-        budget.require(_PROBES)
         # The same points in every call, so that their values identify the target.
-        probes = self.scatter(_PROBES, np.random.default_rng(0))
-        target.model, evaluation = target.model.examined(probes, self.cuts)
+        self.probes = self.scatter(_PROBES, np.random.default_rng(0))
+        target.model, evaluation = target.model.examined(self.probes, self.cuts)
         self.model: Model = target.model
         self.signature = self._note(evaluation).log_density
-        if evaluation.invalid.all() and isinstance(self.failure, RuntimeError):
-            raise self.failure
 
     @property
     def dim(self) -> int:
@@ -77,20 +73,17 @@ class Density:
     def differentiable(self) -> bool:
         return self.model.differentiable
 
+    @property
+    def evaluation_journal(self) -> Journal:
+        """Where evaluations are kept: nowhere, if they are quicker to repeat than to store."""
+        return self.journal if is_costly(self) else Journal()
+
     def evaluate(self, u: np.ndarray) -> Evaluation:
         """Everything that the model gives at points (n, dim)."""
         self.budget.require(len(u))
-        tasks = [
-            (u[i : i + _TASK_ROWS], self.cuts, self.budget.deadline)
-            for i in range(0, len(u), _TASK_ROWS)
-        ]
-        thread_safe = self.model.compiled and len(tasks) > 1
         try:
-            pieces = [
-                self._note(piece)
-                for piece in self.runner.map(_evaluate, self.model, tasks, thread_safe=thread_safe)
-            ]
-        except OutOfBudget as stop:
+            pieces = [self._note(piece) for piece in evaluated_pieces(self, u)]
+        except (OutOfBudget, Interrupted) as stop:
             self.budget.evaluations += stop.calls
             raise
         return Evaluation.join(pieces)
@@ -103,7 +96,9 @@ class Density:
         """Log densities and their gradients; only if `differentiable`."""
         self.budget.require(len(u))
         self.budget.evaluations += len(u)
-        return self.model.gradient(u, self.cuts)
+        return self.evaluation_journal.recall(
+            "gradient", (u, self.cuts), self.budget, lambda: self.model.gradient(u, self.cuts)
+        )
 
     def scatter(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Points from the prior where there is one, and else at several scales around 0."""
@@ -112,8 +107,7 @@ class Density:
         for name, parameter in space.parameters.items():
             columns = u[:, space.coordinates[name]]
             if parameter.sample is not None and parameter.dim:
-                alone = type(space)({name: parameter})
-                drawn = alone.unconstrain(sample_prior(alone, n, rng))
+                drawn = parameter.unconstrain(parameter.draw(n, rng))
                 columns[:] = np.where(np.isfinite(drawn), drawn, columns)
             elif parameter.transform is None:
                 open_sides = np.isinf(parameter.box.bounds[parameter.box.free]).sum(axis=1)
@@ -130,10 +124,7 @@ class Density:
 
     def turn(self, u: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         """Points (n, dim) with their periodic coordinates turned by `cuts`."""
-        if not self.model.periodic:
-            return u
-        with jax.enable_x64(True):
-            return np.asarray(self.model.move_cuts(jnp.asarray(u), cuts))
+        return self.model.move_cuts(u, cuts)
 
     def check_at_mass(self, u: np.ndarray) -> tuple[Evaluation, bool]:
         """Evaluate at points that matter, and test the assumptions that we make of the function.
@@ -142,27 +133,26 @@ class Density:
         """
         evaluation = self.evaluate(u)
         values, function = evaluation.user_log_density, self.model.function
-        usable = values[np.isfinite(values)]
-        if np.any(usable != np.round(usable, 3)) and np.all(
-            usable == usable.clip(-1e38, 1e38).astype(np.float32)
-        ):
-            self.resolution = float(np.finfo(np.float32).eps * max(1.0, np.median(np.abs(usable))))
-        if function is None or function.written_in_jax:
+        if function is None:
+            return evaluation, True
+        self.resolution = _resolution(values, function) or self.resolution
+        if function.written_in_jax:
             return evaluation, True
         plain = copy.copy(self)
         plain.model = self.model.with_function(UserFunction(function.function, function.vectorized))
-        again = plain.evaluate(u)
-        same = (
-            np.isclose(again.user_log_density, values, 1e-9, 1e-5 + 8 * self.resolution)
-            | again.invalid
-        )
-        if same.all():
+        # Other batches than before, to show up a vectorized function that mixes its rows.
+        halves = np.array_split(u, min(len(u), 2) if function.vectorized else 1)
+        again = Evaluation.join([plain.evaluate(half) for half in halves])
+        close = np.isclose(again.user_log_density, values, 1e-9, 1e-5 + 8 * self.resolution)
+        if (same := close | again.invalid).all():
             return evaluation, True
         if not self.model.compiled:
             row = int(np.argmin(same))
+            mixing = ", or depends on the other points of a batch" if function.vectorized else ""
             raise DensityError(
-                f"the log density is random: two calls at {describe(rows_of(again.point, row))} gave "
-                f"{values[row]} and {again.user_log_density[row]}; fix its seed inside the function"
+                f"the log density is random{mixing}: two calls at "
+                f"{describe(rows_of(again.point, row))} gave {values[row]} and "
+                f"{again.user_log_density[row]}; if it draws numbers, fix their seed inside it"
             )
         self.model = plain.model
         return again, False
@@ -177,10 +167,12 @@ class Density:
         evaluation = self.model.evaluate(u[None], self.cuts)
         if evaluation.failure is not None:
             return evaluation.failure
+        value = evaluation.user_log_density[0]
+        advice = ", or pass nan_is_zero=True" if np.isnan(value) else ", or correct the overflow"
         return DensityError(
             f"the log density is NaN or +inf at {count} points, some of them where the mass is: it "
-            f"is {evaluation.user_log_density[0]} at {describe(rows_of(evaluation.point, 0))}. "
-            "Return -inf where the density is zero, give bounds, or pass nan_is_zero=True"
+            f"is {value} at {describe(rows_of(evaluation.point, 0))}. "
+            f"Return -inf where the density is zero, give bounds{advice}"
         )
 
     def _note(self, evaluation: Evaluation) -> Evaluation:
@@ -214,9 +206,8 @@ class Focused:
     ) -> "Focused":
         """All outputs, each in its own units."""
         evaluation = density.evaluate(density.scatter(64, rng))
-        sizes = np.nan_to_num(np.abs(integrand(evaluation, np.arange(64)).outputs), posinf=0).max(
-            axis=0
-        )
+        outputs = integrand(evaluation, np.arange(64)).outputs
+        sizes = np.nan_to_num(np.abs(outputs), posinf=0).max(axis=0)
         weights = 1 / np.where(sizes > 1e-30 * sizes.max(), sizes, sizes.max() or 1.0)
         return cls(density, integrand, 0.0, weights / weights.min())
 
@@ -233,5 +224,12 @@ class Focused:
         raise NotImplementedError("the integrand is never differentiated")
 
 
-def _evaluate(model: Model, task: tuple[np.ndarray, np.ndarray, float]) -> Evaluation:
-    return model.evaluate(*task)
+def _resolution(values: np.ndarray, function: UserFunction) -> float:
+    """The rounding error of log densities that were computed in float32, and else 0."""
+    values = values[np.abs(values) < 1e29]
+    # Round numbers fit into float32 without having been computed in it.
+    look_rounded = np.all(values == values.astype(np.float32)) and np.any(values != values.round(3))
+    is_rounded = look_rounded or (function.recorded and function.recorded.rounds_to_float32)
+    if not (is_rounded and len(values)):
+        return 0.0
+    return float(np.finfo(np.float32).eps * max(1.0, np.median(np.abs(values))))

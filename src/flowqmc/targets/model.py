@@ -1,18 +1,20 @@
-"""A target as a density on R^dim, evaluated in batches. It keeps no state, so workers can hold it."""
+"""A target as a density on R^dim, evaluated in batches. It keeps no state, so it can be sent."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy import special as jax_special
+from scipy import special
 
 from flowqmc.errors import DensityError
+from flowqmc.execution import SentOnce
 from flowqmc.targets.calls import Called, UserFunction, describe, rows_of
+from flowqmc.targets.compiling import jit
 from flowqmc.targets.parameters import Space
 from flowqmc.targets.tracing import chunk_size, in_chunks
 
@@ -23,11 +25,15 @@ _HOST_PRIOR_FACTOR = 5
 
 
 class Evaluation(NamedTuple):
-    """A batch of evaluations. `log_density` is -inf where the user's value was `invalid`."""
+    """A batch of evaluations. `log_density` is -inf where the user's value was `invalid`.
+
+    Such a point is also `faulty`, and so must not matter, unless it is a NaN that was to be zero.
+    """
 
     log_density: np.ndarray
     user_log_density: np.ndarray
     invalid: np.ndarray
+    faulty: np.ndarray
     point: Any
     derived: dict[str, np.ndarray]
     calls: int
@@ -38,19 +44,19 @@ class Evaluation(NamedTuple):
         """Consecutive batches as one."""
         if len(pieces) == 1:
             return pieces[0]
-        log_density, own, invalid, points, derived, calls, failures = zip(*pieces, strict=True)
+        *columns, derived, calls, failures = zip(*pieces, strict=True)
         keys = max(derived, key=len)
         # A batch in which every call raised has no derived quantities.
         filled = [
             found or {key: np.full((len(rows), *keys[key].shape[1:]), np.nan) for key in keys}
-            for found, rows in zip(derived, own, strict=True)
+            for found, rows in zip(derived, columns[0], strict=True)
         ]
-        columns = map(_concatenate, (log_density, own, invalid, points, filled))
-        return cls(*columns, sum(calls), next(filter(None, failures), None))
+        failure = next(filter(None, failures), None)
+        return cls._make([*map(_concatenate, [*columns, filled]), sum(calls), failure])
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(SentOnce):
     """The user's `function` (None for the constant 1) on `space`, with all Jacobians.
 
     Methods take `cuts`: for each `periodic` coordinate, the share of a turn by which its wrap is
@@ -60,6 +66,11 @@ class Model:
     space: Space
     function: UserFunction | None
     periodic: tuple[int, ...] = ()
+    nan_is_zero: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields, without the compiled code that is cached beside them."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def compiled(self) -> bool:
@@ -109,13 +120,16 @@ class Model:
             values = {name: values[name] for name in self.space.parameters}
         return values, log_factor + self.space.host_log_prior(values)
 
-    def move_cuts(self, u: jax.Array, cuts: Any) -> jax.Array:
-        """Turn the periodic coordinates of `u` (..., dim) by `cuts`."""
+    def move_cuts(self, u: Any, cuts: Any) -> Any:
+        """Turn the periodic coordinates of `u` (..., dim) by `cuts`, in NumPy or in JAX."""
         if not self.periodic:
             return u
+        xp, normal = u.__array_namespace__(), special if isinstance(u, np.ndarray) else jax_special
         index = np.array(self.periodic)
-        turned = jnp.clip((ndtr(u[..., index]) + cuts) % 1, 1e-16, 1 - 1e-16)
-        return u.at[..., index].set(ndtri(turned))
+        turned = normal.ndtri(((normal.ndtr(u[..., index]) + cuts) % 1).clip(1e-16, 1 - 1e-16))
+        source = np.arange(self.space.dim)
+        source[index] = self.space.dim + np.arange(len(index))
+        return xp.concatenate([u, turned], axis=-1)[..., source]
 
     @cached_property
     def differentiable(self) -> bool:
@@ -165,10 +179,13 @@ class Model:
         own = own.reshape(count)
         with np.errstate(all="ignore"):
             total = own + log_factor
+        invalid = ~(own < np.inf) & (log_factor > -np.inf)
+        faulty = invalid & ((own == np.inf) | called.raised) if self.nan_is_zero else invalid
         return Evaluation(
             np.where(_is_positive(total), total, -np.inf),
             own,
-            ~(own < np.inf) & (log_factor > -np.inf),
+            invalid,
+            faulty,
             outputs.get("point", values),
             outputs.get("derived", {}),
             called.calls,
@@ -186,11 +203,11 @@ class Model:
 
     @cached_property
     def _constrain_batch(self) -> Callable[..., Any]:
-        return jax.jit(jax.vmap(self._constrain_one, (0, None)))
+        return jit(jax.vmap(self._constrain_one, (0, None)))
 
     @cached_property
     def _gradient_batch(self) -> Any:
-        return jax.jit(jax.vmap(jax.value_and_grad(self.log_density), (0, None, None)))
+        return jit(jax.vmap(jax.value_and_grad(self.log_density), (0, None, None)))
 
 
 def _is_positive(log_density: np.ndarray) -> np.ndarray:

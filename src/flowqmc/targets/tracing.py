@@ -10,6 +10,9 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
+from flowqmc.targets import pins
+from flowqmc.targets.swallowing import refusals_seen
+
 # Rough costs on one core. They steer choices, which must not depend on the clock.
 _SECONDS_PER_ELEMENT = 3e-10
 _SECONDS_PER_PRODUCT = 5e-11
@@ -28,6 +31,7 @@ class Trace:
     program: Jaxpr
     constants: list[Any]
     output_structure: Any
+    example: Any  # the argument that it was recorded at
 
     def apply(self, constants: list[Any], argument: Any) -> Any:
         """Run the program; passing `constants` in keeps large data out of the compiled code."""
@@ -49,6 +53,11 @@ class Trace:
             if any(id(variable) in reached for variable in equation.invars):
                 reached.update(id(variable) for variable in equation.outvars)
         return any(id(variable) in reached for variable in self.program.outvars)
+
+    @property
+    def rounds_to_float32(self) -> bool:
+        """Whether the program drops to single precision or less on its way."""
+        return any(_narrows(equation) for equation, _ in _equations(self.program))
 
     @cached_property
     def seconds(self) -> float:
@@ -78,9 +87,7 @@ def trace(function: Callable[[Any], Any], example: Any, known: Trace | None = No
     recorded, narrow = _record(function, example)
     if recorded and known and recorded.same_as(known):
         return known
-    if narrow:
-        # JAX keeps a NumPy array in the precision of the first program that captured it. If that
-        # was one of the user's float32 programs, only emptying the caches restores the data.
+    if narrow:  # perhaps pinned by one of the user's programs
         del recorded
         jax.clear_caches()
         recorded, _ = _record(function, example)
@@ -90,18 +97,38 @@ def trace(function: Callable[[Any], Any], example: Any, known: Trace | None = No
 def _record(function: Callable[[Any], Any], example: Any) -> tuple[Trace | None, bool]:
     """The trace, and whether it captured a NumPy array of 32-bit numbers."""
     try:
-        # A new function object each time, or JAX would answer from a cache that may be stale.
-        closed, shapes = jax.make_jaxpr(lambda x: function(x), return_shape=True)(example)
+        with refusals_seen() as refusals:
+            # A new function object each time, or JAX would answer from a cache that may be stale.
+            closed, shapes = jax.make_jaxpr(lambda x: function(x), return_shape=True)(example)
     except Exception as error:
         return None, "float32" in str(error)
-    if any("callback" in equation.primitive.name for equation, _ in _equations(closed.jaxpr)):
+    if refusals or any("callback" in eq.primitive.name for eq, _ in _equations(closed.jaxpr)):
         return None, False
-    # Copies, so that we do not pin the user's arrays to float64 in the same way.
-    constants = [
-        jax.device_put(np.array(c)) if isinstance(c, np.ndarray) else c for c in closed.consts
-    ]
     narrow = any(isinstance(c, np.ndarray) and c.itemsize == 4 for c in _captured(closed))
-    return Trace(closed.jaxpr, constants, jax.tree.structure(shapes)), narrow
+    watched, closed = pins.watch(_captured(closed)), _with_copies(closed)
+    if any(reference() is not None for reference in watched):
+        pins.note()
+    constants = [jax.device_put(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+    return Trace(closed.jaxpr, constants, jax.tree.structure(shapes), example), narrow
+
+
+def _with_copies(value: Any) -> Any:
+    """A program, or one of its parameters, on arrays that the user neither shares nor changes."""
+    if type(value) is tuple:
+        return tuple(map(_with_copies, value))
+    if isinstance(value, ClosedJaxpr):
+        constants = [c.copy() if isinstance(c, np.ndarray) else c for c in value.consts]
+        return ClosedJaxpr(_with_copies(value.jaxpr), constants)
+    if not isinstance(value, Jaxpr):
+        return value
+    return value.replace(
+        eqns=[
+            equation.replace(params={k: _with_copies(v) for k, v in equation.params.items()})
+            if any(True for body in _bodies(equation) for _ in _captured(body))
+            else equation
+            for equation in value.eqns
+        ]
+    )
 
 
 def in_chunks(compiled: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
@@ -151,6 +178,14 @@ def _seconds(equation: Any) -> float:
         return size * depth * _SECONDS_PER_PRODUCT
     slow = equation.primitive.name in _SLOW_ELEMENTWISE
     return size * _SECONDS_PER_ELEMENT * (_SLOW_FACTOR if slow else 1)
+
+
+def _narrows(equation: Any) -> bool:
+    if equation.primitive.name != "convert_element_type":
+        return False
+    old, new = equation.invars[0].aval, equation.outvars[0].aval
+    is_narrow = jax.dtypes.issubdtype(new.dtype, np.floating) and new.dtype.itemsize < 8
+    return is_narrow and old.dtype == np.float64 and not old.weak_type
 
 
 def _size(variable: Any) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from flowqmc.bijections.base import Base
 from flowqmc.bijections.triangular import standard_log_prob
 from flowqmc.points import PointSet
+from flowqmc.storage.format import Saveable
 from flowqmc.transport.latent_flow import LatentFlow
 from flowqmc.transport.mixture import Mixture
 
@@ -59,7 +60,7 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Transport:
+class Transport(Saveable):
     """A fitted map from the unit cube, made by `fit_transport` or found in `Result.transport`.
 
     Chart k sends a point through its base, its flow if it has one, and component k of the mixture.

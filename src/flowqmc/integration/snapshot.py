@@ -1,0 +1,130 @@
+"""A run whose map is final, in a form that can be saved and taken up again."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from flowqmc.errors import DensityError
+from flowqmc.estimation.run import Run
+from flowqmc.estimation.tasks import Reference
+from flowqmc.integration.verdict import Level
+from flowqmc.points import cube_points
+from flowqmc.targets.batches import failure_text
+from flowqmc.targets.calls import UserFunction
+from flowqmc.targets.density import Density, is_costly
+from flowqmc.targets.model import Evaluation
+from flowqmc.targets.outputs import Integrand, Layout
+from flowqmc.targets.witness import Witness
+from flowqmc.transport.transport import Survey, Transport
+
+_RUN_STATE = ("n", "sums", "tally", "kept", "lost_mass")
+_DENSITY_STATE = ("cuts", "invalid_count", "resolution")
+_WITNESSES = {True: 16, False: 1024}  # by whether the density is costly
+_PROBES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """All that the final run needs, but for the user's code.
+
+    Attributes:
+        transport: None if the user supplies it.
+        history: the errors at the sizes before the run's present one.
+        outputs: a summary of f at each point of the `witness`.
+    """
+
+    transport: Transport | None
+    survey: Survey
+    reference: Reference
+    stream: tuple[int, ...]
+    history: list[Level]
+    run_state: dict[str, Any]
+    density_state: dict[str, Any]
+    evaluations: int
+    compiled: bool
+    failure: str | None
+    layout: Layout
+    witness: Witness
+    outputs: np.ndarray
+
+    @classmethod
+    def of(cls, run: Run, survey: Survey, history: list[Level]) -> "Snapshot | None":
+        """The snapshot of `run`; None if no point turns up by which to know its density again."""
+        density, job = run.density, run.job
+        points = _points_of_all_charts(run.transport, _WITNESSES[is_costly(density)])
+        evaluation = density.model.evaluate(points, density.cuts)
+        rows = np.flatnonzero(evaluation.log_density > -np.inf)
+        if not len(rows):
+            return None
+        return cls(
+            transport=run.transport,
+            survey=survey,
+            reference=job.reference,
+            stream=job.stream,
+            history=history,
+            run_state={name: getattr(run, name) for name in _RUN_STATE},
+            density_state={name: getattr(density, name) for name in _DENSITY_STATE},
+            evaluations=density.budget.evaluations,
+            compiled=density.model.compiled,
+            failure=failure_text(density.failure),
+            layout=job.integrand.layout,
+            witness=Witness(points[rows], density.cuts, evaluation.log_density[rows]),
+            outputs=_summarised(job.integrand, job.reference, evaluation),
+        )
+
+    def restore(self, density: Density) -> None:
+        """Put `density` in the state that it had."""
+        vars(density).update(self.density_state)
+        density.budget.evaluations = self.evaluations
+        density.failure = DensityError(self.failure) if self.failure else None
+        if (function := density.model.function) and density.model.compiled and not self.compiled:
+            plain = UserFunction(function.function, function.vectorized)
+            density.model = density.model.with_function(plain)
+
+    def run_on(
+        self,
+        density: Density,
+        f: Callable[[Any], Any] | None,
+        transport: Transport,
+        witnessed: Evaluation,
+    ) -> Run | None:
+        """The run, on a restored `density` that gave `witnessed`; None if `f` is another one."""
+        integrand = Integrand.examine(density.target, f, _first_rows(witnessed))
+        if integrand.layout != self.layout:
+            return None
+        outputs = _summarised(integrand, self.reference, witnessed)
+        if not np.allclose(outputs, self.outputs, rtol=1e-6, atol=1e-6, equal_nan=True):
+            return None
+        replicates = len(self.run_state["sums"].weight)
+        run = Run(density, integrand, transport, self.reference, self.stream, replicates)
+        vars(run).update(self.run_state)
+        return run
+
+
+def _points_of_all_charts(transport: Transport, count: int) -> np.ndarray:
+    """Equally many from each, since a light chart may be where a rare output comes from."""
+    each = max(count // len(transport.charts), 2)
+    cubes = cube_points("random", transport.dim, 0, each, [(0,)] * len(transport.charts))
+    return np.vstack([transport.push(index, cube).points for index, cube in enumerate(cubes)])
+
+
+def _summarised(integrand: Integrand, reference: Reference, evaluation: Evaluation) -> np.ndarray:
+    """One number per point of positive density, which changes if any output does."""
+    weights = np.random.default_rng(0).uniform(1, 2, integrand.layout.size) / reference.units
+    blocks = integrand.row_blocks(evaluation.log_density > -np.inf)
+    with np.errstate(all="ignore"):
+        deviations = (integrand(evaluation, rows).outputs - reference.centre for rows in blocks)
+        return np.concatenate([block @ weights for block in deviations])
+
+
+def _first_rows(evaluation: Evaluation) -> Evaluation:
+    """Few enough points to examine f at, with any dict still in the user's order."""
+
+    def first(batch: Any) -> Any:
+        if isinstance(batch, dict):
+            return {key: first(value) for key, value in batch.items()}
+        return batch[:_PROBES]
+
+    return evaluation._replace(point=first(evaluation.point), derived=first(evaluation.derived))

@@ -1,0 +1,92 @@
+"""Evaluating a batch of points in tasks, here or on workers, unless a journal has the values."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from flowqmc.errors import DensityError
+from flowqmc.execution import Runner
+from flowqmc.targets.calls import UserFunction
+from flowqmc.targets.model import Evaluation, Model
+from flowqmc.targets.witness import Witness
+
+if TYPE_CHECKING:
+    from flowqmc.targets.density import Density
+
+_BLOCK_ROWS = 2048
+_POINTWISE_ROWS = 32
+_SECONDS_WORTH_SENDING = 0.2
+
+
+class _Task(NamedTuple):
+    points: np.ndarray
+    cuts: np.ndarray
+    deadline: float = math.inf
+
+
+def evaluated_pieces(density: "Density", u: np.ndarray) -> Iterator[Evaluation]:
+    """The evaluations of consecutive pieces of `u`. Its rows do not affect each other."""
+    model, budget, cuts = density.model, density.budget, density.cuts
+    # The count tells two calls at the same points apart, as the test for randomness needs.
+    entry = density.evaluation_journal.entry("density", u, cuts, budget.evaluations)
+    recorded, failure = entry.value or (None, None)
+    start, heights = 0, []
+    if recorded is not None:
+        start, heights = len(recorded.log_density), [recorded.log_density]
+        yield copy.deepcopy(recorded)._replace(failure=failure and DensityError(failure))
+
+    is_quick = model.compiled and len(u) * model.seconds < _SECONDS_WORTH_SENDING
+    runner = Runner() if is_quick else density.runner
+    rows = _rows_per_task(model, len(u) - start, runner)
+    tasks = [_Task(u[i : i + rows], cuts, budget.deadline) for i in range(start, len(u), rows)]
+    for piece in runner.map(_evaluate, model, tasks, thread_safe=model.compiled and len(tasks) > 1):
+        heights.append(piece.log_density)
+        if density.evaluation_journal.active:
+            failure = failure or failure_text(piece.failure)
+            new = copy.deepcopy(piece._replace(failure=None))
+            recorded = Evaluation.join([new] if recorded is None else [recorded, new])
+            entry.write((recorded, failure))
+        yield piece
+    if density.journal.active and (witness := Witness.among(u, cuts, np.concatenate(heights))):
+        density.journal.entry("witness").write(witness)
+
+
+def is_pointwise(function: UserFunction | None) -> bool:
+    """Whether it is called once per point, at a cost that may be anything."""
+    return function is not None and function.recorded is None and not function.vectorized
+
+
+def failure_text(failure: Exception | None) -> str | None:
+    """An exception from the user's code, in a form that can be saved."""
+    if failure is None:
+        return None
+    return ". ".join([f"{type(failure).__name__}: {failure}", *getattr(failure, "__notes__", ())])
+
+
+def check_workers(density: "Density") -> None:
+    """Raise unless a worker gives the values that this process does."""
+    witness = Witness(density.probes, density.cuts, density.signature)
+    (again,) = density.runner.map(_evaluate, density.model, [_Task(witness.points, witness.cuts)])
+    if difference := witness.difference(again):
+        raise DensityError(
+            f"the log density differs on a worker: it is {difference}. Either it is random, or it "
+            "reads a variable of an imported module that was changed in this process only; pass "
+            "such data through a closure or functools.partial"
+        )
+
+
+def _rows_per_task(model: Model, rows: int, runner: Runner) -> int:
+    share = max(math.ceil(rows / runner.workers), 1)
+    if model.compiled:
+        return _BLOCK_ROWS
+    if not is_pointwise(model.function):
+        return min(share, _BLOCK_ROWS)
+    # Equal tasks, and as many for one worker as for another, so that all finish together.
+    return math.ceil(share / math.ceil(share / _POINTWISE_ROWS))
+
+
+def _evaluate(model: Model, task: _Task) -> Evaluation:
+    return model.evaluate(*task)
