@@ -24,6 +24,7 @@ import numpy as np
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results"
+IMAGES = ROOT / "docs" / "images"
 PACKAGES = ("flowqmc", "jax", "numpy", "scipy", "numpyro")
 
 
@@ -68,7 +69,7 @@ class Study:
         tabulate: `Records -> rows`, each a dict from heading to cell.
         with_data: the problems that read the data folder.
         add_options: adds the script's own options to the parser.
-        draw: `(Records, options) -> None`, for a study that has a picture.
+        draw: `Records -> Figure`, for a study that has a picture.
     """
 
     name: str
@@ -89,8 +90,12 @@ class Study:
         succeeded = [] if options.report else [self._run(*cell, options) for cell in cells]
         records = Records.read(options.results)
         print(self._report(records))
-        if self.draw is not None and records.rows:
-            self.draw(records, options)
+        if self.draw is not None and any("failure" not in row for row in records.rows.values()):
+            # Results that are stored elsewhere must not replace the picture in the docs.
+            is_official = options.results.resolve().parent == RESULTS.resolve()
+            folder = IMAGES if is_official else options.results.parent
+            folder.mkdir(parents=True, exist_ok=True)
+            self.draw(records).savefig(folder / f"{options.results.stem}.png", dpi=90)
         sys.exit(0 if all(succeeded) else 1)
 
     def _parse_options(self):

@@ -6,11 +6,11 @@ An RMSE is the root of the mean, over replicates of N points, of the squared Euc
 vector of moments. Each cell is the median over fitting seeds. Times include compilation.
 """
 
-import jax.numpy as jnp
 import numpy as np
 
 import flowqmc as fq
 from benchmarks.harness import Study, median, timed
+from flowqmc.convergence import moment_rmse, moments
 from flowqmc.problems import get_problem
 
 DRAWS = 20_000
@@ -42,17 +42,15 @@ def measure(name, column, seed, options):
     result, seconds = timed(
         fq.integrate,
         target,
-        lambda x: jnp.stack([x, x**2]),
+        moments,
         seed=seed,
         transport=transport,
         n=POINTS[name],
         replicates=REPLICATES,
     )
-    errors = result.replicate_means - [problem.mean, problem.second_moment]
-    if name == "turned30":  # its scales span four decades, so each coordinate gets its own unit
-        variances = np.diag(problem.covariance)
-        errors /= [np.sqrt(variances), variances]
-    first, second = np.sqrt(np.square(errors).sum(axis=2).mean(axis=0))
+    # The scales of turned30 span four decades, so each coordinate gets its own unit.
+    unit = np.sqrt(np.diag(problem.covariance)) if name == "turned30" else 1.0
+    first, second = moment_rmse(problem, result.replicate_means, unit)
     return {
         "rmse_first": first,
         "rmse_second": second,

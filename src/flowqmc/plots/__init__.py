@@ -1,0 +1,1 @@
+"""Pictures. Importing any of them loads Matplotlib."""
