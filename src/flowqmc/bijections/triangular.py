@@ -1,5 +1,6 @@
 """A triangular map from a standard normal: whitening, plus the curvature that comes cheaply."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,32 +9,39 @@ import numpy as np
 
 from flowqmc.bijections.box import LOG_ROOT_TWO_PI
 
-FEATURES_PER_DRIVER = 5
 _LARGEST_EXPONENT = 60.0  # keeps the far tails finite; no mass is left out there
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Triangular:
-    """x = centre + frame y, where each y_i is given by those before it and by a normal z_i:
+    """x = centre + frame y, where each y_i is given by those before it and by a residual e_i:
 
-        y_i = ψ·shift_i + y·coupling_i + exp(ψ·log_scale_i) sinh((asinh z_i + skew_i) / power_i)
+        y_i = offset_i + coupling_i·y + exp(log_scale_i·ψ) (shift_i·ψ + e_i)
 
-    ψ holds 1 and a few smooth features of the first coordinates, the drivers. With no drivers and
-    no `skew`, the map is affine. One driver is enough for a funnel, or for a regression whose noise
-    is unknown. Methods take batches (n, dim), in NumPy or in JAX.
+    ψ holds 1 and a few smooth features of the first coordinates, the drivers. One driver is enough
+    for a funnel, or for a regression whose noise is unknown. The residuals are standard normal
+    unless they are reshaped, in one of two ways:
+
+    - one by one, as e = sinh((asinh z + skew) / power);
+    - along the radius, as 1 + radial |e|² = exp(radial |z|²), for tails like Student's t with
+      1 / radial degrees of freedom.
+
+    Methods take batches (n, dim), in NumPy or in JAX.
     """
 
     centre: np.ndarray
     frame: np.ndarray
     inverse_frame: np.ndarray
     log_volume: np.ndarray
-    shift: np.ndarray
-    log_scale: np.ndarray
+    offset: np.ndarray
     coupling: np.ndarray
     uncoupling: np.ndarray  # the inverse of (identity - coupling)
+    log_scale: np.ndarray
+    shift: np.ndarray
     skew: np.ndarray | None = None
     power: np.ndarray | None = None
+    radial: np.ndarray | None = None
 
     @classmethod
     def affine(
@@ -53,33 +61,38 @@ class Triangular:
             frame=lower[back] * scales[:, None],
             inverse_frame=np.linalg.inv(lower)[:, back] / scales,
             log_volume=np.asarray(np.log(np.diag(lower)).sum() + np.log(scales).sum()),
-            shift=np.zeros((1, dim)),
-            log_scale=np.zeros((1, dim)),
+            offset=np.zeros(dim),
             coupling=np.zeros((dim, dim)),
             uncoupling=np.eye(dim),
+            log_scale=np.zeros((1, dim)),
+            shift=np.zeros((1, dim)),
         )
 
     @property
     def drivers(self) -> int:
         """How many leading coordinates bend and scale the later ones."""
-        return (len(self.shift) - 1) // FEATURES_PER_DRIVER
+        return next(m for m in itertools.count() if feature_count(m) == len(self.shift))
 
     def forward(self, z: Any) -> tuple[Any, Any]:
         """The images of `z`, and the log of the Jacobian determinant's size."""
         xp = z.__array_namespace__()
-        e, log_slope = z, xp.zeros(len(z))
-        if self.skew is not None and self.power is not None:
+        e = z
+        if self.radial is not None:
+            exponent = self.radial * row_sums(z * z) + 1e-300
+            e = z * xp.sqrt(xp.expm1(exponent.clip(max=500)) / exponent)[:, None]
+        elif self.skew is not None and self.power is not None:
             e = xp.sinh(_bounded((xp.arcsinh(z) + self.skew) / self.power))
-            log_slope = _row_sums(xp.log((1 + e * e) / (1 + z * z))) / 2 - xp.log(self.power).sum()
-        psi = xp.ones((len(z) if self.drivers else 1, 1))
+        psi, drivers = xp.ones((len(z) if self.drivers else 1, 1)), []
         for i in range(self.drivers):
             known = psi.shape[1]
             scale = xp.exp(_bounded(psi @ self.log_scale[:known, i]))
-            psi = xp.column_stack([psi, *features(psi @ self.shift[:known, i] + scale * e[:, i])])
+            mean = self.offset[i] + sum(self.coupling[i, j] * y for j, y in enumerate(drivers))
+            drivers.append(mean + scale * (psi @ self.shift[:known, i] + e[:, i]))
+            psi = xp.column_stack([psi, *_features(drivers)])
         log_scale = _bounded(psi @ self.log_scale)
-        y = psi @ self.shift + xp.exp(log_scale) * e
-        x = self.centre + y @ (self.frame @ self.uncoupling).T
-        return x, log_slope + _row_sums(log_scale) + self.log_volume
+        uncoupled = self.offset + xp.exp(log_scale) * (psi @ self.shift + e)
+        x = self.centre + uncoupled @ (self.frame @ self.uncoupling).T
+        return x, self._log_jacobian(z, e, log_scale)
 
     def inverse(self, x: Any) -> tuple[Any, Any]:
         """The preimages of `x`, and the log of the forward Jacobian determinant's size there."""
@@ -87,12 +100,13 @@ class Triangular:
         y = self.whiten(x)
         psi = driver_features(y, self.drivers)
         log_scale = _bounded(psi @ self.log_scale)
-        z = e = (y - y @ self.coupling.T - psi @ self.shift) * xp.exp(-log_scale)
-        log_slope = xp.zeros(len(x))
-        if self.skew is not None and self.power is not None:
+        z = e = (y - y @ self.coupling.T - self.offset) * xp.exp(-log_scale) - psi @ self.shift
+        if self.radial is not None:
+            growth = self.radial * row_sums(e * e) + 1e-300
+            z = e * xp.sqrt(xp.log1p(growth) / growth)[:, None]
+        elif self.skew is not None and self.power is not None:
             z = xp.sinh(_bounded(self.power * xp.arcsinh(e) - self.skew))
-            log_slope = _row_sums(xp.log((1 + e * e) / (1 + z * z))) / 2 - xp.log(self.power).sum()
-        return z, log_slope + _row_sums(log_scale) + self.log_volume
+        return z, self._log_jacobian(z, e, log_scale)
 
     def log_prob(self, x: Any) -> Any:
         """The log density of the image of a standard normal."""
@@ -103,30 +117,52 @@ class Triangular:
         """The coordinates y of `x`."""
         return (x - self.centre) @ self.inverse_frame.T
 
+    def _log_jacobian(self, z: Any, e: Any, log_scale: Any) -> Any:
+        xp = z.__array_namespace__()
+        reshaping = xp.zeros(len(z))
+        if self.radial is not None:
+            inner, outer = row_sums(z * z) + 1e-300, row_sums(e * e) + 1e-300
+            reshaping = (z.shape[1] / 2 - 1) * xp.log(outer / inner) + self.radial * inner
+        elif self.power is not None:
+            reshaping = row_sums(xp.log((1 + e * e) / (1 + z * z))) / 2 - xp.log(self.power).sum()
+        return reshaping + row_sums(log_scale) + self.log_volume
+
 
 def standard_log_prob(z: Any) -> Any:
     """The log density of a standard normal at points (n, dim)."""
-    return -_row_sums(z * z) / 2 - z.shape[1] * LOG_ROOT_TWO_PI
+    return -row_sums(z * z) / 2 - z.shape[1] * LOG_ROOT_TWO_PI
 
 
-def features(y: Any) -> list[Any]:
-    """Analytic functions of one driver that span cubics near 0, and grow at most linearly."""
-    xp = y.__array_namespace__()
-    t = 2 * xp.arcsinh(y / 2)
-    return [y, xp.sqrt(9 + y * y) - 3, t, t * t / 4, t * t * t / 16]
+def feature_count(drivers: int) -> int:
+    """The length of ψ. The first feature of driver i, which is y_i itself, is at `feature_count(i)`."""
+    return 1 + 5 * drivers + 3 * max(drivers - 1, 0)
 
 
 def driver_features(y: Any, drivers: int) -> Any:
     """ψ at whitened points; a single row, to be broadcast, if there are no drivers."""
     xp = y.__array_namespace__()
-    columns = [column for i in range(drivers) for column in features(y[:, i])]
+    columns = [c for i in range(drivers) for c in _features([y[:, j] for j in range(i + 1)])]
     return xp.column_stack([xp.ones(len(y) if drivers else 1), *columns])
+
+
+def _features(drivers: list[Any]) -> list[Any]:
+    """Analytic functions of the last driver that span cubics near 0, and grow at most linearly.
+
+    A later driver's slope may vary with the first: a group's mean pulls harder as its spread falls.
+    """
+    y, xp = drivers[-1], drivers[0].__array_namespace__()
+    t = 2 * xp.arcsinh(y / 2)
+    own = [y, xp.sqrt(9 + y * y) - 3, t, t * t / 4, t * t * t / 16]
+    if len(drivers) == 1:
+        return own
+    s = xp.tanh(drivers[0] / 2)
+    return [*own, y * s, y * s * s, y * s * s * s]
+
+
+def row_sums(matrix: Any) -> Any:
+    """NumPy sums along a short last axis several times slower than it multiplies."""
+    return matrix @ np.ones(matrix.shape[1])
 
 
 def _bounded(exponent: Any) -> Any:
     return exponent.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)
-
-
-def _row_sums(matrix: Any) -> Any:
-    # NumPy sums along a short last axis several times slower than it multiplies.
-    return matrix @ np.ones(matrix.shape[1])

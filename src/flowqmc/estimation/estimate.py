@@ -13,8 +13,6 @@ _EPSILON = float(np.finfo(float).eps)
 # All replicates may count the same points on each side of a step, and then agree exactly. With
 # this many points' worth of error added, 95% intervals still cover.
 _STEP_POINTS = 1.5
-# Replicates miss the rare large terms of a tail this heavy, so one more is allowed for.
-_SKEWING_K = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +36,7 @@ class Estimate:
     output_tail: Tail
 
 
+@np.errstate(all="ignore")
 def estimate(
     sums: Sums, n: int, reference: Reference, precision: float, log_volume: float | None
 ) -> Estimate:
@@ -46,73 +45,59 @@ def estimate(
     Replicates are pooled before dividing, since an average of ratios or of logs is biased. For a
     constant density, `log_volume` is the known evidence; if it is infinite, means are integrals.
     """
-    with np.errstate(all="ignore"):
-        return _estimate(sums, n, reference, precision, log_volume)
-
-
-def _estimate(
-    sums: Sums, n: int, reference: Reference, precision: float, log_volume: float | None
-) -> Estimate:
-    replicates, log_unit = len(sums.weight), sums.log_scale - math.log(n)
-    weight_tail, output_tail = tail_of(sums.top_weights), tail_of(sums.top_terms)
-    weight = sums.weight
+    log_unit = sums.log_scale - math.log(n)
+    weight, weight_tail = sums.weight, tail_of(sums.top_weights)
     if log_volume is not None:
-        weight = np.full(
-            replicates, np.exp((log_volume if log_volume < math.inf else 0) - log_unit)
-        )
-        weight_tail = Tail(math.nan, False)
-    total, masses = weight.sum(), weight / weight.mean()
-    shifts = sums.weighted / weight.mean()
+        weight = np.full_like(weight, np.exp(np.nan_to_num(log_volume, posinf=0) - log_unit))
+    total, masses, shifts = weight.sum(), weight / weight.mean(), sums.weighted / weight.mean()
     shift = shifts.mean(axis=0)
-    mean = reference.centre + shift
-    log_evidence = float(np.log(weight.mean()) + log_unit)
-    precision = max(precision, 64 * _EPSILON + 4 * _EPSILON * abs(log_evidence))
+    mean, log_evidence = reference.centre + shift, float(np.log(weight.mean()) + log_unit)
+    effective_size = float(np.nan_to_num(sums.weight.sum() ** 2 / np.float64(sums.square_weight)))
 
     absolute, square = sums.moments / total
-    spread = np.sqrt(np.maximum(square - shift**2, 0))
     unsettled = (sums.peaks[1] > 0.05 * sums.moments[1]) & ~reference.stepped
+    spread = np.sqrt(np.maximum(square - shift**2, 0))
     spread = np.where(unsettled | (log_volume == math.inf), 1.25 * absolute, spread)
-    effective_size = (
-        float(sums.weight.sum() ** 2 / sums.square_weight) if sums.square_weight else 0.0
-    )
 
-    walled = reference.stepped_density and log_volume is None
-    weight_floor = (
-        (_STEP_POINTS * walled + weight_tail.exceeds(_SKEWING_K))
-        * sums.top_weights.max(initial=0)
-        / total
-    )
-    points = _STEP_POINTS * (reference.stepped | walled) + output_tail.exceeds(_SKEWING_K)
-    floor = points * sums.peaks[0] / total + precision * spread + 2 * _EPSILON * np.abs(mean)
+    # Each floor is a number of points, times the most that one point contributed.
+    precision = max(precision, 64 * _EPSILON + 4 * _EPSILON * abs(log_evidence))
+    output_tail, top_terms = tail_of(sums.top_terms), sums.peaks[0] / total
+    top_weight = float(sums.top_weights.max(initial=0) / total)
+    if log_volume is not None:
+        weight_tail, top_weight = Tail(math.nan, 1.0), 0.0
+    stepped = reference.stepped | reference.stepped_density
+    floor = (_STEP_POINTS * stepped + output_tail.unseen_points) * top_terms
+    floor += precision * spread + 2 * _EPSILON * np.abs(mean)
+    weight_points = _STEP_POINTS * reference.stepped_density + weight_tail.unseen_points
+    weight_floor = weight_points * top_weight + precision
     # An output that never varied gets the rule of three: with t near 2, its interval is 3 / ESS.
     unvaried = sums.moments[0] == 0
     bound = 1.5 * np.where(mean == 0, 1.0, np.abs(mean)) / max(effective_size, 1.0)
     floor = np.where(unvaried, bound, floor)
-    weight_floor = math.hypot(weight_floor, precision)
 
-    scaled_integral_stderr = np.hypot(
-        _stderr(shifts + masses[:, None] * reference.centre), np.hypot(floor, weight_floor * mean)
-    )
-    evidence = np.exp(log_evidence)
+    scatter = _stderr(shifts + masses[:, None] * reference.centre)
+    integral_error = np.hypot(scatter, np.hypot(floor, weight_floor * mean))
+    evidence, evidence_error = np.exp(log_evidence), math.hypot(_stderr(masses), weight_floor)
+    if log_volume is not None:
+        log_evidence, evidence_error = log_volume, 0.0
     return Estimate(
         mean=mean,
         stderr=np.hypot(_stderr(shifts - masses[:, None] * shift), floor),
         integral=np.where(mean == 0, 0.0, mean * evidence),
-        integral_stderr=scaled_integral_stderr * evidence,
-        log_evidence=log_evidence if log_volume is None else log_volume,
-        log_evidence_stderr=math.hypot(_stderr(masses), weight_floor)
-        if log_volume is None
-        else 0.0,
+        integral_stderr=integral_error * evidence,
+        log_evidence=log_evidence,
+        log_evidence_stderr=evidence_error,
         replicate_means=reference.centre + shifts / masses[:, None],
-        replicate_log_evidence=np.log(masses)
-        + (log_evidence if log_volume is None else log_volume),
+        replicate_log_evidence=np.log(masses) + log_evidence,
         spread=spread,
-        relative_integral_stderr=scaled_integral_stderr / np.abs(mean),
+        relative_integral_stderr=integral_error / np.abs(mean),
         hits=np.where(unvaried, 0.0, sums.moments[0] / sums.peaks[0]),
         precision=precision,
         effective_size=effective_size,
-        weight_tail=weight_tail,
-        output_tail=output_tail,
+        weight_tail=weight_tail._replace(top_share=top_weight),
+        output_tail=output_tail._replace(
+            top_share=float(np.fmax.reduce(top_terms / spread, initial=0))
+        ),
     )
 
 

@@ -5,23 +5,37 @@ from typing import NamedTuple
 
 import numpy as np
 
+HEAVY_K = 0.7
+
 _FEWEST_VALUES = 64
-_TELLING_RATIO = 4.0
 
 
 class Tail(NamedTuple):
     """The Pareto shape `k` of the largest terms: their variance is infinite above 1/2.
 
-    `standing_out` says that the very largest is far above the others. Without that, as when the
-    weights are nearly constant, k describes differences that are too small to matter.
+    `reach` is the very largest term over the smallest one in the tail. Where that is small, as when
+    the weights are nearly constant, k describes differences that do not matter.
     """
 
     k: float
-    standing_out: bool
+    reach: float
+    top_share: float = 0.0  # the very largest term, in the units of a tolerance
 
     def exceeds(self, limit: float) -> bool:
         """Whether the tail matters and is heavier than `limit`."""
-        return self.standing_out and not self.k <= limit
+        return self.reach > max(3.0, 16 * limit) and not self.k <= limit
+
+    @property
+    def unseen_points(self) -> float:
+        """How many more terms like the largest an error bar allows for.
+
+        The scatter of the replicates says nothing of rare terms that none of them met.
+        """
+        return 10.0 if self.exceeds(HEAVY_K) else 1.0 if self.exceeds(0.4) else 0.0
+
+    def spoils(self, tolerance: float) -> bool:
+        """Whether the tail is heavy, and the terms that it may hide are not negligible."""
+        return self.exceeds(HEAVY_K) and self.unseen_points * self.top_share > tolerance
 
 
 def tail_of(largest: np.ndarray) -> Tail:
@@ -30,12 +44,12 @@ def tail_of(largest: np.ndarray) -> Tail:
 
     values = np.sort(largest[largest > 0])
     if len(values) < _FEWEST_VALUES:
-        return Tail(math.nan, False)
+        return Tail(math.nan, 1.0)
     threshold = values[-int(min(len(values) / 5, 3 * math.sqrt(len(values)))) - 1]
     if values[-1] - threshold <= 1e-9 * threshold:
-        return Tail(-math.inf, False)
+        return Tail(-math.inf, 1.0)
     # Ties would break the fit, and psislw negates its input.
     log_values = np.log(values) + np.linspace(0, 1e-10, len(values))
     with np.errstate(all="ignore"):
         k = float(array_stats.psislw(-log_values)[1])
-    return Tail(k, bool(values[-1] > _TELLING_RATIO * threshold))
+    return Tail(k, float(values[-1] / threshold))

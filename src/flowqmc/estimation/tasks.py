@@ -131,7 +131,7 @@ def _tally(mapped: Mapped, evaluation: Evaluation) -> Tally:
     if not zero.any():
         return Tally(evaluation.calls, folded)
     core = np.nan_to_num(mapped.core_weights)
-    invalid = core * evaluation.invalid
+    invalid = core * evaluation.faulty
     worst = int(np.argmax(invalid))
     return Tally(
         evaluation.calls,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from flowqmc.execution import one_blas_thread
 from flowqmc.exploration import mixture_fit
 from flowqmc.exploration.mixture_fit import misfit, needed_size
 from flowqmc.points import cube_points
@@ -13,13 +14,13 @@ from flowqmc.transport.draws import Draws
 from flowqmc.transport.mixture import Mixture
 from flowqmc.transport.transport import Transport
 from flowqmc.transport.widening import exploring_base
-from flowqmc.weights import effective_size, from_logs
 
 POOR_MISFIT = 0.3  # above this, more components are tried
 
 _MOST_ROUNDS = 40
 _POOLED_ROUNDS = 5
-_PATIENCE = 5
+_STALE_ROUNDS = 6
+_SETTLING_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -43,66 +44,71 @@ class Adaptation:
     rounds: list[Draws] = field(default_factory=list)
     misfit: float = math.inf  # measured on draws that the mixture was not fitted to
     settled: bool = False
+    unsplit: Mixture | None = None  # the mixture as it was before any component was split
+    _pooled: tuple[int, Draws] | None = None
 
     @property
     def draws(self) -> Draws:
         """The recent rounds as one weighted sample."""
-        return Draws.pooled(self.rounds[-_POOLED_ROUNDS:])
+        if self._pooled is None or self._pooled[0] != len(self.rounds):
+            self._pooled = len(self.rounds), Draws.pooled(self.rounds[-_POOLED_ROUNDS:])
+        return self._pooled[1]
 
-    def run(self) -> None:
-        """Iterate until the misfit meets the aim or stalls, or no progress is being made."""
-        best_progress, stale, may_split = -math.inf, 0, True
-        for _ in range(_MOST_ROUNDS):
+    def run(self, patience: int = _MOST_ROUNDS) -> None:
+        """Iterate until the misfit meets the aim or stalls, or for `patience` poor rounds."""
+        best_progress, stale, stalls, may_split = -math.inf, 0, 0, True
+        while len(self.rounds) < _MOST_ROUNDS and patience and stale < _STALE_ROUNDS:
             previous_misfit = self.misfit
             previous_mass = self.rounds[-1].log_mass if self.rounds else math.nan
-            informative = self._step()
-            latest = self.rounds[-1]
-            if informative:
-                steady = (
-                    abs(latest.log_mass - previous_mass) < 0.05 + 4 / latest.effective_size**0.5
-                )
-                stalled = steady and self.misfit > 0.6 * previous_misfit
-                self.settled = self.settled or stalled or self.misfit < self.aims.misfit
-                lacking = len(self.mixture) < self.aims.fewest_charts
-                if (lacking or (stalled and self.misfit > POOR_MISFIT)) and may_split:
-                    may_split = self._try_splitting(lacking)
-                    if may_split:
-                        continue
-                if stalled or self.misfit < self.aims.misfit:
-                    return
-            else:
-                progress = latest.log_mass + 2 * math.log(latest.effective_size + 1e-9)
+            informative, latest = self.step(), self.rounds[-1]
+            if not latest.effective_size:
+                return
+            if not informative:
+                progress = latest.log_mass + 2 * math.log(latest.effective_size)
                 stale = 0 if progress > best_progress + 0.3 else stale + 1
-                best_progress = max(best_progress, progress)
-                if stale == _PATIENCE or not latest.effective_size:
-                    return
+                best_progress, patience = max(best_progress, progress), patience - 1
+                continue
+            steady = abs(latest.log_mass - previous_mass) < 0.02 + 3 / latest.effective_size**0.5
+            stalls = stalls + 1 if steady and self.misfit > 0.6 * previous_misfit else 0
+            stalled = stalls > (self.misfit > 1)  # a poor fit is measured poorly, so ask twice
+            self.settled = stalled or self.misfit < self.aims.misfit
+            lacking = len(self.mixture) < self.aims.fewest_charts
+            if may_split and (lacking or (stalled and self.misfit > POOR_MISFIT)):
+                may_split = self._try_splitting(lacking)
+                if may_split:
+                    stalls = 0
+                    continue
+            if self.settled:
+                return
 
-    def _step(self) -> bool:
-        """One round. Returns whether every component now has enough draws for a full fit."""
-        mixture, dim = self.mixture, self.mixture.dim
-        by_chart = explore_charts(self.density, mixture, self._round_size(), self.rng)
+    def step(self) -> bool:
+        """One round. Returns whether it told enough of every component for a full fit."""
+        by_chart = explore_charts(self.density, self.mixture, self._round_size(), self.rng)
         self.rounds.append(Draws.joined(by_chart))
-        draws = self.draws
-        if not draws.effective_size:
-            return False
+        with one_blas_thread():
+            return bool(self.draws.effective_size) and self._learn(by_chart)
+
+    def _learn(self, by_chart: list[Draws]) -> bool:
+        mixture, draws, needed = self.mixture, self.draws, needed_size(self.mixture.dim)
         self.misfit = misfit(mixture, self.rounds[-1])
-        if self.misfit < mixture_fit.EXACT and len(mixture) == 1:
+        if self.misfit < mixture_fit.EXACT and all(
+            own.effective_size > len(own) / 4 for own in by_chart
+        ):
             return True
-        refitted = mixture_fit.refit(mixture, draws, self.aims.curved)
-        components, informative = list(refitted.components), True
-        for k, own in enumerate(by_chart):
-            if components[k] is mixture.components[k]:
-                components[k] = mixture_fit.tempered_step(
-                    components[k], own.points, own.log_weights
-                )
-                informative &= bool(refitted.log_masses[k] < -7)
-        self.mixture = Mixture.of(components, refitted.log_masses)
+        curved = self.aims.curved and len(mixture) <= mixture_fit.MOST_CURVED_COMPONENTS
+        pieces, components, informative = mixture_fit.pieces_of(mixture, draws), [], True
+        for old, piece, own in zip(mixture.components, pieces, by_chart, strict=True):
+            telling = (
+                own.effective_size > _SETTLING_SHARE * len(own) and piece.effective_size > needed
+            )
+            informative &= telling or piece.log_mass < draws.log_mass - 7
+            if not telling or piece.effective_size < mixture_fit.TELLING_SHARE * len(own):
+                piece = mixture_fit.tempered(own)
+            components.append(mixture_fit.fit_component(old, piece, curved) if len(piece) else old)
+        self.mixture = mixture_fit.weighed(components, pieces)
         if len(mixture) > self.aims.fewest_charts:
             self.mixture = mixture_fit.pruned(self.mixture, draws)
-        return (
-            informative
-            and effective_size(from_logs(self.rounds[-1].log_weights)) > needed_size(dim) / 2
-        )
+        return informative
 
     def _try_splitting(self, forced: bool) -> bool:
         draws, grown = self.draws, self.mixture
@@ -116,7 +122,7 @@ class Adaptation:
             grown = mixture_fit.split(grown, draws, most)
             rival = mixture_fit.refit(grown, draws, self.aims.curved)
             if misfit(rival, draws) < to_beat:
-                self.mixture = rival
+                self.unsplit, self.mixture = self.unsplit or self.mixture, rival
                 return True
         return False
 

@@ -41,7 +41,7 @@ def climb(density: LogDensity, start: Climbers, iterations: int) -> Climbers:
         good = gains > 1e-4 * promised
 
         # A failed step shrinks towards the top of the parabola through what we have seen.
-        shrink = promised / np.maximum(2 * (promised - gains), 1e-300)
+        shrink = promised / np.maximum(2 * (promised - gains), promised)
         reach[active] = np.where(good, np.maximum(4 * lengths, 3), lengths * shrink.clip(0.1, 0.5))
         quiet[active] = np.where(promised < _NEGLIGIBLE_GAIN, quiet[active] + 1, 0)
         moved, steps = active[good], steps[good]

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from flowqmc.exploration import mixture_fit
-from flowqmc.exploration.adaptation import POOR_MISFIT, Adaptation, Aims, explore_charts
+from flowqmc.exploration.adaptation import Adaptation, Aims, explore_charts
 from flowqmc.exploration.peaks import PeakSearch, Scatter
 from flowqmc.targets.density import LogDensity, is_costly
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.mixture import Mixture
 from flowqmc.transport.transport import Transport
 
+_FIRST_PATIENCE = 6  # poor rounds, after which the next start gets its turn
+_TOLERABLE_MISFIT = 2.0
 _UNCOVERED_WEIGHT = 1e4  # points that would weigh this many times the average are never reached
 
 
@@ -36,14 +38,19 @@ class Exploration:
         with self.density.budget.phase(0.5):
             self.search.run(scatter, self.known)
         for start in self._starts():
-            if self.adapt(start).settled and self.best.misfit < 2 * POOR_MISFIT:
-                break
+            self.attempts.append(attempt := Adaptation(self.density, start, self.aims, self.rng))
+            attempt.run(_FIRST_PATIENCE)
+            if self.best.settled and self.best.misfit < _TOLERABLE_MISFIT:
+                return
+        if not self.best.settled:
+            self.best.run()
 
-    def adapt(self, start: Mixture) -> Adaptation:
-        """One more attempt, from `start`."""
+    def restart_from(self, known: Draws) -> None:
+        """Try again with draws of the density."""
+        self.known = known
+        start = self._covering(known, self.aims.fewest_charts)
         self.attempts.append(attempt := Adaptation(self.density, start, self.aims, self.rng))
-        attempt.run()
-        return attempt
+        attempt.run(_FIRST_PATIENCE)
 
     @property
     def best(self) -> Adaptation:
@@ -105,13 +112,7 @@ class Exploration:
             yield peaks
         found = self.search.scattered if known is None else known
         if found is not None:
-            yield Mixture.of(
-                [
-                    mixture_fit.tempered_step(
-                        mixture_fit.rough_frame(found), found.points, found.log_weights
-                    )
-                ]
-            )
+            yield Mixture.of([mixture_fit.covering(mixture_fit.tempered(found))])
 
     def _peak_mixture(self) -> Mixture:
         peaks = self.search.significant

@@ -73,6 +73,7 @@ def _curvature(
     offsets = np.vstack([offsets, offsets[first] + offsets[second]])
     sides = density.log_prob(point + np.vstack([offsets, -offsets])).reshape(2, -1)
     bends = (2 * height - sides.sum(axis=0)) / _STEP**2
+    bends[np.isinf(bends)] = np.nan
     matrix = np.diag(bends[:dim])
     matrix[first, second] = matrix[second, first] = (bends[dim:] - bends[first] - bends[second]) / 2
     return np.where(np.isfinite(matrix), matrix, np.eye(dim))

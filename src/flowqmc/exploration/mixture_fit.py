@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from flowqmc.bijections.triangular import Triangular
+from flowqmc.bijections.conditional import Form
+from flowqmc.bijections.triangular import Triangular, row_sums
 from flowqmc.bijections.triangular_fit import (
     Fit,
-    Form,
+    fit_radial,
     fit_triangular,
     moment_frame,
     parameter_count,
@@ -15,11 +16,13 @@ from flowqmc.transport.mixture import Mixture
 from flowqmc.weights import effective_size, from_logs
 
 EXACT = 1e-8  # a misfit below this leaves nothing to gain
+MOST_CURVED_COMPONENTS = 8
+TELLING_SHARE = 0.1  # draws whose effective share is lower are tempered before a fit
 
 _NEGLIGIBLE_LOG_MASS = -23.0
-_MOST_CURVED_COMPONENTS = 8
 _MOST_DRIVERS = 3
 _MOST_PARAMETERS = 1500
+_DECISIVE_GAIN = 0.3  # in log likelihood
 _WORTHWHILE = 0.75  # the share of the misfit that a more complex map must get below
 
 
@@ -51,15 +54,26 @@ def covering(draws: Draws) -> Triangular:
 
 def refit(mixture: Mixture, draws: Draws, curved: bool) -> Mixture:
     """Fit each component to its own piece of the draws; one with too few stays as it is."""
-    pieces = [draws.times(share) for share in mixture.log_responsibilities(draws.points)]
-    curved = curved and len(mixture) <= _MOST_CURVED_COMPONENTS
+    pieces = pieces_of(mixture, draws)
+    curved = curved and len(mixture) <= MOST_CURVED_COMPONENTS
     components = [
-        fit_component(old, piece, curved)
-        if piece.effective_size >= needed_size(mixture.dim)
-        else old
+        old
+        if piece.effective_size < needed_size(mixture.dim)
+        else fit_component(old, piece, curved)
         for old, piece in zip(mixture.components, pieces, strict=True)
     ]
-    return Mixture.of(components, [max(piece.log_mass, draws.log_mass - 50) for piece in pieces])
+    return weighed(components, pieces)
+
+
+def pieces_of(mixture: Mixture, draws: Draws) -> list[Draws]:
+    """The draws as each component is responsible for them."""
+    return [draws.times(share) for share in mixture.log_responsibilities(draws.points)]
+
+
+def weighed(components: list[Triangular], pieces: list[Draws]) -> Mixture:
+    """The mixture in which each component has the mass of its piece."""
+    log_masses = np.array([piece.log_mass for piece in pieces])
+    return Mixture.of(components, np.maximum(log_masses, log_masses.max() - 50))
 
 
 def fit_component(old: Triangular, piece: Draws, curved: bool) -> Triangular:
@@ -79,30 +93,37 @@ def fit_component(old: Triangular, piece: Draws, curved: bool) -> Triangular:
         best, frame = min((best, frame), (inherited, old), key=lambda pair: pair[0].misfit)
     if not curved or best.misfit < EXACT:
         return best.map
+    if sample.weights @ row_sums(frame.whiten(sample.points) ** 2) ** 2 > 1.3 * dim * (dim + 2):
+        few = piece.thinned(2048)
+        rival = fit_radial(frame, few.points, few.weights, few.log_density)
+        if rival.log_likelihood > best.log_likelihood and rival.misfit < best.misfit:
+            best = rival
     for order, form in _curved_forms(frame, sample):
         size = parameter_count(dim, form)
         if size > min(piece.effective_size / 3, _MOST_PARAMETERS) or best.misfit < EXACT:
             continue
         rival = fit(Triangular.affine(frame.centre, frame.frame, order), form)
-        covers = rival.log_likelihood > best.log_likelihood - size / piece.effective_size
-        if covers and rival.misfit < _WORTHWHILE * best.misfit:
+        gain = rival.log_likelihood - best.log_likelihood
+        likelier = gain > 0.05 * min(best.misfit, 2.0) - size / piece.effective_size
+        if gain > _DECISIVE_GAIN or (likelier and rival.misfit < _WORTHWHILE * best.misfit):
             best = rival
     return best.map
 
 
-def tempered_step(old: Triangular, points: np.ndarray, log_weights: np.ndarray) -> Triangular:
-    """Move a component towards its target only as far as its own weighted points can tell."""
-    finite = np.isfinite(log_weights)
-    if not finite.any():
-        return old
-    points, log_weights = points[finite], log_weights[finite] - log_weights[finite].max()
-    wanted = min(max(needed_size(points.shape[1]), 0.1 * len(finite)), 0.8 * len(points))
+def tempered(draws: Draws) -> Draws:
+    """Draws of a density on the way from their proposal to their target: as far as they can tell."""
+    draws = draws.take(np.isfinite(draws.log_weights))
+    log_weights = draws.log_weights - draws.log_weights.max(initial=-np.inf)
+    wanted = min(
+        max(needed_size(draws.points.shape[1]), TELLING_SHARE * len(draws)), 0.8 * len(draws)
+    )
     low, high = -70.0, 0.0
     for _ in range(16):
         middle = (low + high) / 2
         enough = effective_size(from_logs(np.exp(middle) * log_weights)) > wanted
         low, high = (middle, high) if enough else (low, middle)
-    return moment_frame(points, from_logs(np.exp(low) * log_weights), old)
+    power = np.exp(low)
+    return Draws(draws.points, draws.log_density - (1 - power) * log_weights, power * log_weights)
 
 
 def pruned(mixture: Mixture, draws: Draws) -> Mixture:
@@ -190,22 +211,30 @@ def _curved_forms(frame: Triangular, sample: Draws) -> list[tuple[np.ndarray, Fo
         columns = columns - weights @ columns
         return columns / np.sqrt(weights @ columns**2 + 1e-300)
 
-    def strongest(causes: np.ndarray, effects: np.ndarray) -> tuple[np.ndarray, int]:
+    x = standardised(sample.points)
+    precision = frame.inverse_frame * np.linalg.norm(frame.frame, axis=1)
+    residuals = standardised(frame.whiten(sample.points) @ precision)
+    # Coordinates that the others determine best, such as a group's mean, explain them best too.
+    hubs = np.argsort(-np.sum(precision**2, axis=0), kind="stable")
+
+    def led_by(causes: np.ndarray, effects: np.ndarray, most: int) -> tuple[np.ndarray, Form]:
         links = ((standardised(causes).T * weights) @ standardised(effects)) ** 2
         np.fill_diagonal(links, 0)
         strength = np.maximum(links - 1 / sample.effective_size, 0).sum(axis=1)
-        clear = int(np.sum(strength > 0.1 * strength.max()))
-        drivers = dim - 1 if dim <= _MOST_DRIVERS + 1 else int(np.clip(clear, 1, _MOST_DRIVERS))
-        return np.argsort(-strength, kind="stable"), drivers
+        clear = dim - 1 if dim <= most + 1 else int(np.sum(strength > 0.1 * strength.max()))
+        drivers = np.argsort(-strength, kind="stable")[: np.clip(clear, 1, most)]
+        order = np.append(drivers, hubs[~np.isin(hubs, drivers)])
+        return order, Form(len(drivers), skewed=True, bent=True)
 
-    x = standardised(sample.points)
-    residuals = standardised(frame.whiten(sample.points) @ frame.inverse_frame)
-    spread_order, spread_drivers = strongest(x, np.log(residuals**2 + 0.1))
-    mean_order, mean_drivers = strongest(x * x, residuals)
-    forms = [
-        (spread_order, Form(spread_drivers, skewed=True)),
-        (spread_order, Form(spread_drivers, skewed=True, bent=True)),
-    ]
-    if np.any(mean_order[:mean_drivers] != spread_order[:mean_drivers]):
-        forms.append((mean_order, Form(mean_drivers, skewed=True, bent=True)))
+    log_spreads = np.log(residuals**2 + 0.1)
+    order, form = led_by(x, log_spreads, 1)
+    forms = [(order, form._replace(bent=False)), (order, form)]
+    if dim > _MOST_DRIVERS + 1:  # a hierarchy: the spread of a group, and its mean
+        forms.append((order, form._replace(drivers=2)))
+    for order, form in (
+        led_by(x, log_spreads, _MOST_DRIVERS),
+        led_by(x * x, residuals, _MOST_DRIVERS),
+    ):
+        if not any(form == other and np.array_equal(order, seen) for seen, other in forms):
+            forms.append((order, form))
     return forms

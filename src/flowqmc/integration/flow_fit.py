@@ -80,13 +80,16 @@ def tuned_flow(
 
 
 def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
-    """A loss whose gradient is that of the reverse KL divergence, with a control variate.
+    """A loss with the gradient of E[w - 1 - log w], for weights w whose mean is known to be 1.
 
-    The mean weight does not depend on the flow, so the gradient of w can be added for free. What
-    is left, (w - 1) ∇log w, has no noise at all when the flow is perfect. The points are
-    independent ones: on quasi-random points, the network would learn the sequence's blind spots.
+    Under the base itself that is the reverse KL divergence, with a control variate that leaves no
+    noise once the flow is perfect. Unlike the variance of log w, it cannot gain by collapsing. The
+    points are spread wider than the base, because the error of an integral comes from the tails.
+    They are independent: on quasi-random points the network would learn the blind spots.
     """
-    y = jax.random.normal(key, (TUNING_BATCH, len(flow.offset)), jnp.float32)
+    dim = len(flow.offset)
+    spread = np.where(np.arange(dim) < flow.active, 1 + min(0.95 / flow.active**0.5, 0.6), 1)
+    y = spread.astype(np.float32) * jax.random.normal(key, (TUNING_BATCH, dim), jnp.float32)
     z, determinants = flow(y)
     # The density is linearised, so that one point with a NaN gradient does not spoil the batch.
     fixed = jax.lax.stop_gradient(z)
@@ -100,10 +103,13 @@ def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
     kept = jnp.maximum(determinants, _SMALLEST_DETERMINANT)
     folding = (kept - determinants).sum(axis=0) / _SMALLEST_DETERMINANT
     log_jacobian = jnp.log(kept).sum(axis=0) - folding + jnp.linalg.slogdet(flow.matrix)[1]
-    log_weights = jnp.where(usable, log_density + log_jacobian - standard_log_prob(y), -jnp.inf)
-    weights = jax.lax.stop_gradient(TUNING_BATCH * jax.nn.softmax(log_weights)).astype(jnp.float32)
-    evenness = 1 / jnp.mean(weights**2)  # uneven weights would add noise, not remove it
-    pull = usable * (evenness * jnp.minimum(weights, 5) - 1)
+    log_weights = jnp.where(usable, log_density + log_jacobian - standard_log_prob(y), 0)
+    log_weights = jax.lax.stop_gradient(log_weights).astype(jnp.float32)
+    # The mass that the piece was divided by is an estimate, and if it is poor it is too low.
+    unspread = jax.nn.log_softmax(standard_log_prob(y) - standard_log_prob(y / spread))
+    log_mean = jax.nn.logsumexp(jnp.where(usable, unspread + log_weights, -jnp.inf))
+    log_weights -= jnp.maximum(log_mean, -0.02).astype(jnp.float32)
+    pull = usable * jnp.expm1(jnp.minimum(log_weights, 1.4))
     return jnp.mean(pull * ((scores * (z - fixed)).sum(axis=1) + log_jacobian) + folding)
 
 

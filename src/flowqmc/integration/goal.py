@@ -43,6 +43,11 @@ class Goal:
         """The smaller of the tolerances."""
         return min(value for value in (self.tol, self.rtol) if value is not None)
 
+    @property
+    def loosest(self) -> float:
+        """The larger of the tolerances."""
+        return max(self.tol or 0, self.rtol or 0)
+
     def excesses(self, estimate: Estimate) -> np.ndarray:
         """Each output's standard error as a multiple of what is allowed, and last that of log Z.
 
@@ -63,7 +68,7 @@ class Goal:
                 )
                 ratios = np.fmin(ratios, np.fmin(relative, against_spread) / self.rtol)
             rounding = estimate.stderr <= 4 * np.spacing(np.abs(estimate.mean))
-        evidence = estimate.log_evidence_stderr / max(self.tol or 0, self.rtol or 0)
+        evidence = estimate.log_evidence_stderr / self.loosest
         ratios = np.append(np.where((estimate.hits == 0) | rounding, 0.0, ratios), evidence)
         return np.nan_to_num(ratios, nan=1e30, posinf=1e30)
 

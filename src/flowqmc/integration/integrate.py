@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from flowqmc.budget import Budget, OutOfBudget
 from flowqmc.errors import BudgetError, DensityError, UnreliableResultWarning
 from flowqmc.estimation.run import Run, look_at_outputs
-from flowqmc.execution import Workers, running_on
+from flowqmc.execution import Workers, one_blas_thread, running_on
 from flowqmc.integration.checkpoint import Checkpointer
 from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.integration.ladder import FINAL_STREAM, Ladder
@@ -122,7 +122,7 @@ def integrate(
             checkpointer.begin(run, survey)
         stop_reason, levels = run_to_goal(run, goal, display, replicates is None and n is None)
         checkpointer.end(run, survey, history + levels)
-    result = _result(run, survey, stop_reason, history + levels, seed)
+    result = _result(run, survey, stop_reason, history + levels, goal, seed)
     if not result.reliable:
         warnings.warn(" ".join(result.diagnostics.reasons), UnreliableResultWarning, stacklevel=2)
     return result
@@ -164,7 +164,9 @@ def _density(target: Target, budget: Budget, executor: Workers) -> Iterator[Dens
         density = Density(target, budget, runner)
         if executor is not None:
             check_workers(density)
-        yield density
+        # A plain function of the user's may have a use for BLAS's threads.
+        with one_blas_thread() if density.model.compiled else nullcontext():
+            yield density
 
 
 def _climbed(
@@ -224,7 +226,7 @@ def _frozen_run(
 
 
 def _result(
-    run: Run, survey: Survey, stop_reason: StopReason, history: list[Level], seed: int
+    run: Run, survey: Survey, stop_reason: StopReason, history: list[Level], goal: Goal, seed: int
 ) -> Result:
     if not run.kept:
         raise run.density.failure or DensityError(
@@ -234,7 +236,7 @@ def _result(
     return Result(
         estimate=run.estimate,
         layout=integrand.layout,
-        diagnostics=diagnose(run, survey, history),
+        diagnostics=diagnose(run, survey, history, goal.loosest),
         stop_reason=stop_reason,
         n_evaluations=run.density.budget.evaluations,
         transport=replace(run.transport, survey=survey),

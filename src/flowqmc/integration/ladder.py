@@ -22,6 +22,7 @@ from flowqmc.transport.widening import exploring_base
 
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 
+_MENDING_ATTEMPTS = 3
 _PILOT_REPLICATES = 8
 _LARGEST_PILOT = 8192
 _PILOTS_PAY_FROM = 24  # times the points of one pilot
@@ -58,6 +59,7 @@ class Ladder:
     def climb(self, first_n: int) -> None:
         """Go up from `run`, which is first grown to `first_n` points per replicate."""
         self.run.extend(first_n)
+        self._mend_tails()
         self._focus()
         if self.method.flow:
             self._add_flows()
@@ -76,6 +78,18 @@ class Ladder:
         settled = self.scout.settled or (transport.has_flow and self._is_sound(self.run))
         survey = Survey(self.density.signature, uncovered, settled, tuple(self.earlier))
         return replace(transport, survey=survey)
+
+    def _mend_tails(self) -> None:
+        """Adapt further while the weights are heavy-tailed; each round reaches a little further."""
+        for _ in range(_MENDING_ATTEMPTS):
+            if not (self.scout.settled and self.run.estimate.weight_tail.exceeds(0.5)):
+                return
+            self.progress.show("Following the tails")
+            self.draws = self.scout.adapt_further(self.run.draws)
+            variants = self._variants(self.scout.mixture)
+            run = self._pilot(variants[variants.usual], 2 * self.run.n)
+            if run.estimate.log_evidence > self.run.estimate.log_evidence - 0.02:
+                self._adopt(run, variants)
 
     def _focus(self) -> None:
         """Add charts where outputs come from, if that is not where the density's mass is."""
@@ -104,8 +118,8 @@ class Ladder:
 
     def _add_flows(self) -> None:
         """Fit flows, with twice the steps if they fold, and keep them if they help or are forced."""
-        base, method = self.variants.transport, self.method
-        draws = self._training_draws()
+        method, draws = self.method, self._training_draws()
+        base = self._variants(self._under_flows(draws)).transport
         for attempt in range(3):
             transport = with_flows(self.density, base, draws, method, self.scout.rng, self.progress)
             variants = Variants(transport, Draws.pooled([draws, self._explore(transport)]), method)
@@ -120,6 +134,18 @@ class Ladder:
                 self._adopt(run, variants)
         if method.flow or (self._covers(run) and self._beats(run)):
             self._adopt(run, variants)
+
+    def _under_flows(self, draws: Draws) -> Mixture:
+        """The plainest mixture for flows to build on. A bend that only half fits is in their way."""
+        if not self.scout.settled:  # adaptation stopped short of the tails
+            return Mixture.of(
+                [mixture_fit.fit_component(mixture_fit.covering(draws), draws, curved=False)]
+            )
+        mixture = self.scout.exploration.best.unsplit if self.method.charts is None else None
+        mixture = mixture_fit.refit(mixture or self.scout.mixture, draws, self.method.curved)
+        affine = mixture_fit.refit(mixture, draws, curved=False)
+        curved_misfit, affine_misfit = (mixture_fit.misfit(m, draws) for m in (mixture, affine))
+        return mixture if curved_misfit < 0.3 * affine_misfit else affine
 
     def _training_draws(self) -> Draws:
         """Every evaluation so far, and more of them where they are cheap."""
@@ -215,10 +241,9 @@ class Ladder:
         )
         return after <= 2 * before + 1e-5
 
-    @staticmethod
-    def _is_sound(run: Run) -> bool:
+    def _is_sound(self, run: Run) -> bool:
         estimate = run.estimate
-        return estimate.effective_size > 100 and not estimate.weight_tail.exceeds(0.7)
+        return estimate.effective_size > 100 and not estimate.weight_tail.spoils(self.goal.loosest)
 
     def _variants(self, mixture: Mixture, draws: Draws | None = None) -> Variants:
         bases = [exploring_base(mixture.dim)] * len(mixture)

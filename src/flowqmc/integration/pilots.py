@@ -119,6 +119,6 @@ def _widened_dim(chart: Chart, dim: int) -> int:
 
 
 def _widening(chart: Chart, dim: int, level: int) -> np.ndarray:
-    """Each level costs about the same share of the points, whatever the dimension."""
+    """Levels are finer in more dimensions, where widening costs more and gains less."""
     widened = _widened_dim(chart, dim)
-    return np.where(np.arange(dim) < widened, np.exp(0.3 * level * min(2 / widened, 1) ** 0.8), 1.0)
+    return np.where(np.arange(dim) < widened, np.exp(0.3 * level * min(2 / widened, 1) ** 1.1), 1.0)

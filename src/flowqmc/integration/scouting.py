@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from flowqmc.errors import BudgetError, DensityError
 from flowqmc.estimation.run import Run
+from flowqmc.exploration import mixture_fit
 from flowqmc.exploration.adaptation import Aims
 from flowqmc.exploration.explore import Exploration
+from flowqmc.exploration.mcmc import nuts_draws
 from flowqmc.exploration.peaks import MAX_PEAKS, NoSupport, PeakSearch
 from flowqmc.integration.goal import Goal
 from flowqmc.integration.method import Method
@@ -73,6 +74,7 @@ class Scout:
                 self._run(self.exploration.run)
                 if self._confirm():
                     break
+            self._sample_if_stuck()
         if not (self.exploration.attempts or self.exploration.search.scattered):
             raise BudgetError("the budget ran out before the density had been looked at; raise it")
 
@@ -96,13 +98,22 @@ class Scout:
         """Whether adaptation came to rest. For a plain integral it need not: |f| has zeros."""
         return self.exploration.best.settled or self.exploration.density is not self.density
 
-    @cached_property
+    @property
     def draws(self) -> Draws | None:
         """Weighted draws of what was explored."""
         if not any(attempt.rounds for attempt in self.exploration.attempts):
             return None
         draws = self.exploration.best.draws
         return draws if draws.effective_size else None
+
+    def adapt_further(self, more: Draws) -> Draws:
+        """A few more rounds, which also learn from `more` draws of the density."""
+        best = self.exploration.best
+        if self.exploration.density is self.density:
+            best.rounds.append(more)
+        for _ in range(1 if is_costly(self.density) else 3):
+            best.step()
+        return best.draws
 
     def with_known(self, own: Draws) -> Draws:
         """Our weighted draws together with the user's, unless those are of another distribution."""
@@ -245,8 +256,18 @@ class Scout:
         density.centre_periodic(centres, from_logs(np.array([peak.log_mass for peak in peaks])))
         return None
 
+    def _sample_if_stuck(self) -> None:
+        """Where importance sampling has not found its own way, MCMC draws show it."""
+        exploration, density = self.exploration, self.density
+        if self.settled or self.draws is None or exploration.known is not None:
+            return
+        if density.differentiable and not is_costly(density):
+            start = self.draws.points[np.argmax(self.draws.log_weights)]
+            frame, seed = mixture_fit.covering(self.draws), int(self.rng.integers(2**31))
+            if (draws := nuts_draws(density, start, frame, seed)) is not None:
+                exploration.restart_from(draws)
+
     def _confirm(self) -> bool:
-        vars(self).pop("draws", None)
         if self.draws is None:
             return True
         points = self.draws.points[systematic_resample(self.draws.weights, _PROBES)]

@@ -56,8 +56,10 @@ def run_to_goal(
     try:
         while True:
             history.append(Level.of(run))
-            doubtful = doubtful + 1 if own_doubts(run.estimate) else 0
-            if run.n >= first and (reason := _reason_to_stop(run, goal, doubtful)):
+            doubtful = (
+                doubtful + 1 if run.n >= first and own_doubts(run.estimate, goal.loosest) else 0
+            )
+            if run.n >= first and (reason := _reason_to_stop(run, goal, history, doubtful)):
                 return reason, history
             budget.require(run.points, pace * run.points)
             started, before = time.time(), run.points
@@ -78,28 +80,34 @@ def run_to_goal(
 
 
 def _begin(run: Run, n: int) -> None:
-    """The first points. There is no estimate without them, so they may slightly overrun the time."""
+    """The first points, which may slightly overrun the time: there is no estimate without them."""
     budget = run.density.budget
-    hurried = budget.interrupted or budget.deadline < math.inf
+    if budget.interrupted or budget.deadline < math.inf:
+        n = min(n, 4 * run.transport.fewest_points)
     try:
         with budget.overtime(_GRACE_SECONDS):
-            run.extend(min(n, 4 * run.transport.fewest_points) if hurried else n)
+            run.extend(n)
     except OutOfBudget:
         raise BudgetError(
-            f"max_seconds is too small: it ran out before the {4 * run.transport.fewest_points * run.replicates} "
-            "evaluations that the first estimate needs"
+            f"max_seconds is too small: it ran out before the {n * run.replicates} evaluations "
+            "that the first estimate needs"
         ) from None
 
 
-def _reason_to_stop(run: Run, goal: Goal, doubtful: int) -> StopReason | None:
+def _reason_to_stop(run: Run, goal: Goal, history: list[Level], doubtful: int) -> StopReason | None:
     if goal.n is not None:
         return "n" if run.n >= goal.n else None
     budget, excess = run.density.budget, goal.excess(run.estimate)
-    if excess <= 1 and doubtful in (0, *range(3, 64)):  # a doubt gets two doublings to clear
+    if excess <= 1 and doubtful not in (1, 2):  # a doubt gets two doublings to clear
         return "tolerance"
     if doubtful > _DOUBTFUL_DOUBLINGS:
-        return "unreliable"
-    if excess * goal.tightest < 2 * run.estimate.precision > goal.tightest:
+        errors = [level.worst for level in history[-_DOUBTFUL_DOUBLINGS - 1 :]]
+        if not min(errors[-2:]) < min(errors[:2]) / 3:
+            return "unreliable"
+    if (
+        excess * goal.tightest < 1.5 * run.estimate.precision
+        and run.estimate.precision > goal.tightest / 2
+    ):
         return "precision"
     unlimited = budget.granted == budget.deadline == math.inf
     too_long = unlimited and 2 * run.points * run.seconds_per_point > _DEFAULT_LIMIT_SECONDS

@@ -10,7 +10,6 @@ from flowqmc.estimation.estimate import Estimate
 from flowqmc.estimation.run import Run
 from flowqmc.transport.transport import Survey
 
-_HEAVY_K = 0.7
 _FEWEST_EFFECTIVE_POINTS = 100
 
 
@@ -27,6 +26,11 @@ class Level(NamedTuple):
         varied = (estimate.hits > 0) & (estimate.spread > 0)
         error = (estimate.stderr[varied] / estimate.spread[varied]).max(initial=0.0)
         return cls(run.n, float(error), estimate.log_evidence_stderr)
+
+    @property
+    def worst(self) -> float:
+        """The larger of the two errors."""
+        return max(self.error, self.log_evidence_error)
 
 
 @dataclass(frozen=True)
@@ -63,11 +67,11 @@ class Diagnostics:
     history: tuple[Level, ...]
 
 
-def diagnose(run: Run, survey: Survey, history: list[Level]) -> Diagnostics:
+def diagnose(run: Run, survey: Survey, history: list[Level], tolerance: float) -> Diagnostics:
     """The diagnostics of a finished run."""
     estimate, layout = run.estimate, run.job.integrand.layout
     return Diagnostics(
-        reasons=tuple(own_doubts(estimate) + _survey_doubts(estimate, survey)),
+        reasons=tuple(own_doubts(estimate, tolerance) + _survey_doubts(estimate, survey)),
         n=run.n,
         replicates=run.replicates,
         ess=estimate.effective_size,
@@ -83,16 +87,16 @@ def diagnose(run: Run, survey: Survey, history: list[Level]) -> Diagnostics:
     )
 
 
-def own_doubts(estimate: Estimate) -> list[str]:
+def own_doubts(estimate: Estimate, tolerance: float) -> list[str]:
     """The faults that a run's own points reveal."""
     doubts = []
-    if estimate.weight_tail.exceeds(_HEAVY_K):
+    if estimate.weight_tail.spoils(tolerance):
         doubts.append(
             f"The weights have a heavy tail (Pareto k = {estimate.weight_tail.k:.2f}), so the map "
             "misses part of the density. Check that the density is proper; reparameterise funnels "
             "and ridges, or pass draws as samples=."
         )
-    elif estimate.output_tail.exceeds(_HEAVY_K):
+    elif estimate.output_tail.spoils(tolerance):
         doubts.append(
             f"An output has a heavy tail (Pareto k = {estimate.output_tail.k:.2f}), so its mean "
             "may not exist. Use a bounded f or quantiles; the evidence is not affected."
@@ -132,6 +136,6 @@ def _survey_doubts(estimate: Estimate, survey: Survey) -> list[str]:
 
 
 def _rate(history: list[Level]) -> float:
-    levels = [(level.n, max(level.error, level.log_evidence_error)) for level in history]
+    levels = [(level.n, level.worst) for level in history]
     logs = np.log([pair for pair in levels if 0 < pair[1] < math.inf])
     return float(np.polyfit(*logs.T, 1)[0]) if len(logs) > 1 else math.nan

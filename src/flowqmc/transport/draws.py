@@ -53,6 +53,10 @@ class Draws:
         """Draws of the density multiplied by a function, given by its log at these points."""
         return Draws(self.points, self.log_density + log_factor, self.log_weights + log_factor)
 
+    def take(self, rows: np.ndarray) -> "Draws":
+        """Some of the points, with their weights as they are."""
+        return Draws(self.points[rows], self.log_density[rows], self.log_weights[rows])
+
     def thinned(self, n: int) -> "Draws":
         """At most `n` points of positive weight, chosen so as to keep the tails."""
         rows = np.flatnonzero(self.weights > 1e-14)

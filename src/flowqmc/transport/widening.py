@@ -1,30 +1,33 @@
 """Choosing each direction's base so that the weights have light tails."""
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from flowqmc.bijections.base import Base, BaseName
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs, log_sum_exp
 
-_MOMENT = 4  # far above the variance, so that rare large weights decide
 _POINTS = 4096
 _LARGEST_TAIL = 1.2
+_POWER = 3.0  # far above the variance's 1, so that rare large weights decide
+_LOG_CEILING = float(np.log(40.0))
+_POWER_PAST_CEILING = 1.0
 
 
 def fitted_bases(transport: Transport, draws: Draws, kind: BaseName) -> list[Base]:
-    """For each chart, the base that minimises a high moment of its weights over `draws`."""
+    """For each chart, the base under which the weights of `draws` are the least often large."""
     bases = []
     for index, log_share in enumerate(transport.mixture.log_responsibilities(draws.points)):
-        piece = draws.times(log_share).thinned(4 * _POINTS)
+        piece = draws.times(log_share).thinned(_POINTS)
         latent, log_jacobian = transport.pull(index, piece.points)
-        log_terms = piece.log_weights + (_MOMENT - 1) * (piece.log_density + log_jacobian)
-        usable = np.isfinite(log_terms) & (np.abs(latent) < 1e6).all(axis=1)
+        log_density = piece.log_density + log_jacobian - piece.log_mass
+        usable = np.isfinite(log_density) & (np.abs(latent) < 1e6).all(axis=1)
         if usable.sum() < 4 * transport.dim:
             bases.append(exploring_base(transport.dim))
         else:
-            bases.append(_lightest_tailed(latent[usable], log_terms[usable], kind))
+            piece = Draws(latent[usable], log_density[usable], piece.log_weights[usable])
+            bases.append(_lightest_tailed(piece, kind))
     return bases
 
 
@@ -33,42 +36,37 @@ def exploring_base(dim: int) -> Base:
     return Base("normal", np.ones(dim), np.full(dim, (0.6 / np.sqrt(dim)) ** 0.5))
 
 
-def _lightest_tailed(latent: np.ndarray, log_terms: np.ndarray, kind: BaseName) -> Base:
-    """Minimise log Σ_i exp(log_terms_i) / base(latent_i)^(moment - 1)."""
-    dim = latent.shape[1]
-    # Thinning by the terms under a standard base keeps the points that can dominate the sum.
-    standard = log_terms - (_MOMENT - 1) * Base.standard("logistic", dim).log_densities(latent).sum(
-        1
-    )
-    farthest = np.argsort(np.einsum("ij,ij->i", latent, latent))[-_POINTS // 8 :]
-    standard[farthest] = np.maximum(standard[farthest], np.quantile(standard, 0.99))
-    kept = Draws(np.arange(len(latent)), standard, standard).thinned(_POINTS)
-    latent, log_terms = (
-        latent[kept.points],
-        log_terms[kept.points] + kept.log_weights - kept.log_density,
-    )
+def _lightest_tailed(piece: Draws, kind: BaseName) -> Base:
+    """Minimise the mean over `piece` of a high power of w = density / base.
+
+    The power falls past a ceiling: a speck of mass that is out of reach does no more harm for being
+    further out, and must not ruin the base for all the rest.
+    """
+    dim = piece.points.shape[1]
 
     def base(parameters: np.ndarray) -> Base:
         return Base(kind, np.exp(parameters[0]), np.sqrt(parameters[1]))
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        parameters, step = flat.reshape(2, dim), 1e-6
-        here = base(parameters).log_densities(latent)
-        exponents = log_terms - (_MOMENT - 1) * here.sum(axis=1)
-        shares = from_logs(exponents)
+        parameters, step, drop = flat.reshape(2, dim), 1e-6, _POWER - _POWER_PAST_CEILING
+        here = base(parameters).log_densities(piece.points)
+        over = piece.log_density - here.sum(axis=1) - _LOG_CEILING
+        # Far past the ceiling even a small power would take over, so there it acts on log w.
+        tamed = np.where(over > 0, np.log1p(np.abs(over)), over)
+        log_terms = piece.log_weights + _POWER * tamed - drop * np.logaddexp(0, tamed)
+        slopes = (_POWER - drop * special.expit(tamed)) / (1 + np.maximum(over, 0))
+        shares = from_logs(log_terms) * slopes
         # The directions are independent, so one difference gives the derivatives of them all.
-        moved = (
-            base(parameters + step * unit[:, None]).log_densities(latent) for unit in np.eye(2)
-        )
-        gradient = np.concatenate([shares @ (here - there) / step for there in moved])
-        return float(log_sum_exp(exponents)) / (_MOMENT - 1), gradient
+        moved = (base(parameters + step * unit[:, None]) for unit in np.eye(2))
+        gradient = [shares @ (here - other.log_densities(piece.points)) for other in moved]
+        return float(log_sum_exp(log_terms)), np.concatenate(gradient) / step
 
     found = optimize.minimize(
         objective,
-        np.repeat([0.0, 0.02], dim),
+        np.repeat([0.0, 0.1 / np.sqrt(dim)], dim),
         jac=True,
         method="L-BFGS-B",
-        bounds=[(0.0, 3.0)] * dim + [(0.0, _LARGEST_TAIL**2)] * dim,
-        options={"maxiter": 25, "gtol": 2e-3},
+        bounds=[(0.0, 2.0)] * dim + [(0.0, _LARGEST_TAIL**2)] * dim,
+        options={"maxiter": 15, "gtol": 5e-3, "ftol": 1e-4},
     )
     return base(found.x.reshape(2, dim))
