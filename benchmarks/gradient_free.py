@@ -14,8 +14,6 @@ from benchmarks import outcome
 from benchmarks.harness import RESULTS, Study, median, rms
 from benchmarks.problems import numpy_likelihoods, references
 
-UNREACHABLE = 1e-12
-
 
 def peers():
     return json.loads((RESULTS / "evidence_peers.json").read_text(encoding="utf-8"))
@@ -27,7 +25,7 @@ def measure(name, column, seed, options):
         settings = {"tol": report["tolerance"]}
     else:
         calls = report["problems"][name]["nautilus"]["calls"]
-        settings = {"tol": UNREACHABLE, "max_evaluations": calls}
+        settings = {"tol": outcome.UNREACHABLE, "max_evaluations": calls}
     result, record = outcome.integrate(problem.target(), seed=seed, **settings)
     truth, truth_stderr = references.true_log_evidence(name, problem)
     return record | {

@@ -65,7 +65,8 @@ class Study:
     """A benchmark script.
 
     Attributes:
-        measure: `(problem, column, seed, options) -> record`, a dict that JSON can hold.
+        measure: `(problem, column, seed, options) -> record`, a dict that JSON can hold. Any
+            "versions" in it join those of the environment.
         tabulate: `Records -> rows`, each a dict from heading to cell.
         with_data: the problems that read the data folder.
         add_options: adds the script's own options to the parser.
@@ -83,9 +84,9 @@ class Study:
     add_options: Callable | None = None
     draw: Callable | None = None
 
-    def main(self):
+    def main(self, arguments=None):
         """Measure what the command line asks for, then print all that is stored."""
-        options = self._parse_options()
+        options = self._parse_options(arguments)
         cells = itertools.product(options.problems, options.columns, options.seeds)
         succeeded = [] if options.report else [self._run(*cell, options) for cell in cells]
         records = Records.read(options.results)
@@ -98,7 +99,7 @@ class Study:
             self.draw(records).savefig(folder / f"{options.results.stem}.png", dpi=90)
         sys.exit(0 if all(succeeded) else 1)
 
-    def _parse_options(self):
+    def _parse_options(self, arguments):
         parser = argparse.ArgumentParser(
             description=self.description, formatter_class=argparse.RawDescriptionHelpFormatter
         )
@@ -110,7 +111,7 @@ class Study:
         parser.add_argument("--report", action="store_true", help="only print the stored table")
         if self.add_options is not None:
             self.add_options(parser)
-        options = parser.parse_args()
+        options = parser.parse_args(arguments)
         needy = [name for name in options.problems if name in self.with_data]
         if needy and not options.report and options.data is None:
             parser.error(f"--data is needed for {', '.join(needy)}")
@@ -123,8 +124,6 @@ class Study:
         except Exception as error:  # a failure is a result too, and must not end a long study
             traceback.print_exc()
             record = {"failure": f"{type(error).__name__}: {error}"}
-        if record is None:  # this column has no entry for this problem
-            return True
         _store(options.results, key, record | {"commit": commit})
         brief = {k: cell(v) for k, v in record.items() if not isinstance(v, dict | list)}
         print(f"{key} ({time.perf_counter() - started:.0f} s) {brief}", file=sys.stderr, flush=True)
@@ -190,7 +189,9 @@ def _store(path, key, record):
     with path.open("a+", encoding="utf-8") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
-        text = Records(_environment(), Records.parse(file.read()).rows | {key: record}).as_json()
+        stored = Records.parse(file.read())
+        environment = stored.environment | _environment() | record.pop("versions", {})
+        text = Records(environment, stored.rows | {key: record}).as_json()
         file.truncate(0)
         file.write(text)
 

@@ -5,6 +5,8 @@ import warnings
 import flowqmc as fq
 from benchmarks.harness import timed
 
+UNREACHABLE = 1e-12  # a tolerance that leaves the budget to end the run
+
 
 def integrate(target, f=None, **settings):
     """The result, and a record of its cost and verdict. The record replaces the warning."""

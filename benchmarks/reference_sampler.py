@@ -81,15 +81,20 @@ class Proposal:
         return self.centre + z @ factor.T, log_q - np.log(np.diag(factor)).sum()
 
 
-def laplace(evaluate, dim, rng, starts=32):
-    """Return a proposal at the highest mode found, and the log density there."""
+def highest_mode(evaluate, dim, rng, starts):
+    """Return the best of several BFGS runs from random points, and the loss with its gradient."""
     loss = jax.jit(jax.value_and_grad(lambda y: -evaluate(y)[0]))
     with np.errstate(all="ignore"):  # line searches stray to where the density is zero
         runs = [
             optimize.minimize(loss, start, jac=True, method="BFGS")
             for start in rng.uniform(-2, 2, (starts, dim))
         ]
-    best = min((run for run in runs if np.isfinite(run.fun)), key=lambda run: run.fun)
+    return min((run for run in runs if np.isfinite(run.fun)), key=lambda run: run.fun), loss
+
+
+def laplace(evaluate, dim, rng, starts):
+    """Return a proposal at the highest mode found, and the log density there."""
+    best, loss = highest_mode(evaluate, dim, rng, starts)
     hessian = jax.jit(jax.jacfwd(lambda y: loss(y)[1]))(best.x)
     return Proposal(best.x, np.linalg.inv(hessian)), float(-best.fun)
 
@@ -104,7 +109,7 @@ def weighted_batch(evaluate_batch, proposal, engine, log_scale):
     return y, weights, np.where(weights[:, None] > 0, outputs, 0.0)
 
 
-def match_moments(evaluate_batch, proposal, log_scale, rng, rounds=4, batches=32):
+def match_moments(evaluate_batch, proposal, log_scale, rng, batches, rounds=4):
     """Move the proposal to the posterior's mean and covariance."""
     for _ in range(rounds):
         engine = stats.qmc.Sobol(len(proposal.centre) + 1, rng=rng)
@@ -136,29 +141,33 @@ def summarise(sums, points):
     }
 
 
-def estimate(posterior, tolerance, max_points, seed):
-    """Double the points until every mean is known to `tolerance` of its sd, and log Z as well."""
-    rng = np.random.default_rng(seed)
+def doublings(posterior, rng, points=MIN_POINTS, starts=32, fitting_batches=32):
+    """Fit a proposal, then yield the points per replicate and their summary as they double."""
     dim, evaluate = unconstrained(posterior)
     evaluate_batch = jax.jit(jax.vmap(evaluate))
-    proposal, log_scale = laplace(evaluate, dim, rng)
-    proposal = match_moments(evaluate_batch, proposal, log_scale, rng)
+    proposal, log_scale = laplace(evaluate, dim, rng, starts)
+    proposal = match_moments(evaluate_batch, proposal, log_scale, rng, fitting_batches)
 
     engines = [stats.qmc.Sobol(dim + 1, rng=child) for child in rng.spawn(REPLICATES)]
     sums = np.zeros((3, REPLICATES, len(posterior.reference.labels)))
-    points = MIN_POINTS
     while True:
         for r, engine in enumerate(engines):
             while engine.num_generated < points:
                 _, weights, outputs = weighted_batch(evaluate_batch, proposal, engine, log_scale)
                 sums[:, r] += [weights @ outputs**power for power in range(3)]
         summary = summarise(sums, points)
+        summary["log_evidence"] += log_scale
+        yield points, summary
+        points *= 2
+
+
+def estimate(posterior, tolerance, max_points, seed):
+    """Double the points until every mean is known to `tolerance` of its sd, and log Z as well."""
+    for points, summary in doublings(posterior, np.random.default_rng(seed)):
         error = max(*(summary["mean_stderr"] / summary["sd"]), summary["log_evidence_stderr"])
         if error <= tolerance or 2 * points * REPLICATES > max_points:
             break
-        points *= 2
 
-    summary["log_evidence"] += log_scale
     reference = posterior.reference
     z = (summary["mean"] - reference.mean) / np.hypot(summary["mean_stderr"], reference.mcse)
     return {

@@ -1,21 +1,21 @@
 """Likelihood calls that nautilus and pocoMC need for log Z to a reported error of 1e-2.
 
-    python -m venv PEERS && PEERS/bin/pip install -r benchmarks/peers/evidence-requirements.txt
+    python -m venv PEERS && PEERS/bin/pip install -r benchmarks/peers/requirements.txt
     PEERS/bin/python -m benchmarks.peers.evidence --data FOLDER
 
 Both run at their defaults, on one thread, until their own error estimate meets the tolerance.
 """
 
 import argparse
+import importlib
+import itertools
 import json
 import platform
 import time
 from importlib.metadata import version
 from pathlib import Path
 
-import nautilus
 import numpy as np
-import pocomc
 from threadpoolctl import threadpool_limits
 
 from benchmarks.problems import numpy_likelihoods
@@ -26,22 +26,32 @@ PACKAGES = ("nautilus-sampler", "pocomc", "torch", "scikit-learn", "numpy", "sci
 RESULTS = Path(__file__).parents[1] / "results" / "evidence_peers.json"
 
 
-def run_nautilus(problem, seed):
-    """Its error is 1/√n_eff, and it is unbiased only with the exploration phase discarded."""
+def run_nautilus(problem, seed, pool=None):
+    """Yield log Z, its error, and the effective sample size, as that size doubles.
+
+    The error is 1/√n_eff, and the estimate is unbiased only with the exploration phase discarded.
+    """
+    import nautilus
+
     prior = nautilus.Prior()
     for name, distribution in problem.priors.items():
         prior.add_parameter(name, distribution)
-    sampler = nautilus.Sampler(prior, problem.log_likelihood, vectorized=True, seed=seed)
-    sampler.run(n_eff=TOLERANCE**-2, n_like_max=MAX_CALLS, discard_exploration=True)
-    return sampler.log_z, sampler.n_eff**-0.5
+    likelihood = problem.log_likelihood
+    sampler = nautilus.Sampler(prior, likelihood, vectorized=True, pool=pool, seed=seed)
+    for doublings in itertools.count(-1):
+        n_eff = 2.0**doublings / TOLERANCE**2
+        sampler.run(n_eff=n_eff, n_like_max=MAX_CALLS, discard_exploration=True)
+        yield sampler.log_z, sampler.n_eff**-0.5, sampler.n_eff
 
 
 def run_pocomc(problem, seed):
-    """It ends by importance sampling from its flow, so more of those draws lower the error.
+    """Yield log Z, its error, and the number of batches of importance sampling behind them.
 
     Running a finished sampler again repeats only that last step. Pooling such batches amounts to
     a larger `n_evidence`, without having to guess how large.
     """
+    import pocomc
+
     prior = pocomc.Prior(list(problem.priors.values()))
     likelihood = problem.log_likelihood_of_rows
     sampler = pocomc.Sampler(prior, likelihood, vectorize=True, random_state=seed)
@@ -52,14 +62,17 @@ def run_pocomc(problem, seed):
         log_zs, errors = np.transpose(batches)
         log_total = np.logaddexp.reduce(log_zs)
         error = np.linalg.norm(np.exp(log_zs - log_total) * errors)
-        if error <= TOLERANCE or problem.calls >= MAX_CALLS:
-            return log_total - np.log(len(batches)), error
+        yield log_total - np.log(len(batches)), error, len(batches)
 
 
 def measure(run, problem, seed):
     started = time.process_time()
     with threadpool_limits(1):
-        log_evidence, error = run(problem, seed)
+        log_evidence, error, _ = next(
+            stage
+            for stage in run(problem, seed)
+            if stage[1] <= TOLERANCE or problem.calls >= MAX_CALLS
+        )
     return {
         "log_evidence": float(log_evidence),
         "reported_error": float(error),
@@ -76,6 +89,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
+    for peer in "nautilus", "pocomc":  # a thread limit reaches only the libraries already loaded
+        importlib.import_module(peer)
     versions = {"python": platform.python_version()} | {name: version(name) for name in PACKAGES}
     report = {"tolerance": TOLERANCE, "seed": args.seed, "versions": versions, "problems": {}}
     for name in numpy_likelihoods.NAMES:

@@ -75,8 +75,8 @@ def gamma(shape=3.0, level=4.0):
     return Case(target, outputs, special.gammaln(shape))
 
 
-def asian_option():
-    option = AsianOption()
+def asian_option(principal=False):
+    option = AsianOption(principal=principal)
     target = fq.Target(lambda z: -0.5 * jnp.sum(z**2), dim=option.dates)
     outputs = {"price": (lambda z: option.payoff(z, jnp), option.price)}
     return Case(target, outputs, option.dates / 2 * np.log(2 * np.pi))

@@ -13,6 +13,7 @@ from benchmarks.problems.files import read_data
 
 WITH_DATA = ("eight_schools", "gp_regression", "lotka_volterra")
 NAMES = (*WITH_DATA, "warped")
+DENSITIES = ("bananas10", "mixture30")
 
 _MU_PRIOR, _TAU_PRIOR = stats.norm(0, 5), stats.halfcauchy(scale=5)  # of eight_schools
 
@@ -44,13 +45,14 @@ class BlackBox:
 
 
 def load(name, folder):
-    """Build one of `NAMES`, with its counter at zero."""
-    if name == "warped":
-        return warped()
-    builders = {f.__name__: f for f in (eight_schools, gp_regression, lotka_volterra)}
+    """Build one of `NAMES` or `DENSITIES`, with its counter at zero."""
+    builders = {
+        f.__name__: f
+        for f in (eight_schools, gp_regression, lotka_volterra, warped, bananas10, mixture30)
+    }
     if name not in builders:
-        raise ValueError(f"Unknown problem {name!r}; choose from {', '.join(NAMES)}.")
-    return builders[name](read_data(name, folder))
+        raise ValueError(f"Unknown problem {name!r}; choose from {', '.join(builders)}.")
+    return builders[name](read_data(name, folder)) if name in WITH_DATA else builders[name]()
 
 
 def _log_normal(x, mean, sd):
@@ -153,3 +155,39 @@ def warped():
 
     priors = {"x0": stats.uniform(low, side), "x1": stats.uniform(low, side)}
     return BlackBox(priors, log_likelihood, float(-2 * np.log(side)))
+
+
+def bananas10():
+    """The density of that name in `flowqmc.problems`."""
+    q, r = np.linalg.qr(np.random.default_rng(1).standard_normal((10, 10)))
+    rotation = q * np.sign(np.diag(r))
+
+    def log_density(x):
+        a, b = (x @ rotation).reshape(len(x), 5, 2).T
+        return (_log_normal(a, 0, 1) + _log_normal(b, 0.3 * a**2 - 1, np.sqrt(0.5))).sum(axis=0)
+
+    mean, variance = rotation @ np.tile([0, -0.7], 5), rotation**2 @ np.tile([1, 0.68], 5)
+    return _under_a_matched_prior(log_density, mean, variance)
+
+
+def mixture30():
+    """The density of that name in `flowqmc.problems`, which is a product over its coordinates."""
+    offsets, sd = np.array([2.0, 2.0] + [0.0] * 28), np.sqrt(0.5)
+
+    def log_density(x):
+        both = np.logaddexp(_log_normal(x, offsets, sd), _log_normal(x, -offsets, sd))
+        return (both - np.log(2)).sum(axis=1)
+
+    return _under_a_matched_prior(log_density, np.zeros(30), offsets**2 + sd**2)
+
+
+def _under_a_matched_prior(log_density, mean, variance):
+    """Integrators on a cube need a map to it, so all get logistic priors with the true moments."""
+    scale = np.sqrt(3 * variance) / np.pi
+
+    def log_likelihood(p):
+        x = _columns(p, "x", len(mean))
+        return log_density(x) - stats.logistic.logpdf(x, mean, scale).sum(axis=1)
+
+    priors = {f"x{k}": stats.logistic(mean[k], scale[k]) for k in range(len(mean))}
+    return BlackBox(priors, log_likelihood, 0.0)

@@ -5,10 +5,15 @@ import json
 from benchmarks.harness import RESULTS
 
 
+def all_sampled():
+    """The sampler's records, by posterior."""
+    report = json.loads((RESULTS / "reference_sampler.json").read_text(encoding="utf-8"))
+    return report["posteriors"]
+
+
 def sampled(name):
     """The sampler's record of a posterior, or None if it has none."""
-    report = json.loads((RESULTS / "reference_sampler.json").read_text(encoding="utf-8"))
-    return report["posteriors"].get(name.removesuffix("_centred"))
+    return all_sampled().get(name.removesuffix("_centred"))
 
 
 def true_log_evidence(name, black_box):

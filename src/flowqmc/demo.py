@@ -15,8 +15,8 @@ from flowqmc.targets.target import Target
 from flowqmc.transport.transport import Transport
 
 _DRAWS = 20_000
-_REPLICATES = 10  # as in the paper
-_SIZES = tuple(2**k for k in range(6, 16))
+_REPLICATES = 32
+_SIZES = tuple(2**k for k in range(6, 15))
 _SECONDS_PER_CURVE = 5.0  # of modelled work
 
 

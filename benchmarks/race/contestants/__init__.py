@@ -1,0 +1,1 @@
+"""The contestants, each set up as its expert would. See `benchmarks.race.process`."""
