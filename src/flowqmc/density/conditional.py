@@ -20,6 +20,7 @@ from flowqmc.density.novelty import NoveltyCheck
 from flowqmc.errors import UnusualObservationWarning
 from flowqmc.fields.descent import History
 from flowqmc.fields.gated import Encoder
+from flowqmc.storage.format import Saveable
 
 
 class ContextNetwork(eqx.Module):
@@ -32,9 +33,13 @@ class ContextNetwork(eqx.Module):
         embedded = embed(self.embedding, inputs)
         return embedded if self.encoder is None else self.encoder(jnp.append(embedded, summary))
 
+    def features(self, inputs: np.ndarray, summaries: np.ndarray) -> np.ndarray:
+        """The vectors of a batch, in NumPy."""
+        return in_batches(partial(_features, self), (inputs, summaries))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ConditionalFlow:
+class ConditionalFlow(Saveable):
     """One fit that gives a `Flow` for any context. Made by `fit_posterior` or `fit_density`.
 
     Attributes:
@@ -77,7 +82,7 @@ class ConditionalFlow:
                 stacklevel=2,
             )
         means, factors, summaries = self.gaussian.predict(inputs)
-        features = in_batches(partial(_features, self.network), (inputs, summaries))
+        features = self.network.features(inputs, summaries)
         return replace(
             self.template,
             solver=replace(self.template.solver, context=features[0]),

@@ -7,10 +7,12 @@ from scipy import special
 
 from flowqmc.density.warp import Warp, median_and_spread
 
+LARGEST_FEATURE = 20.0
+
 _FITTING_ROWS = 2048
 _SCREENING_ROWS = 20_000
 _FALSE_RELEVANCE = 1e-3  # the chance that an irrelevant column passes the screen
-_LARGEST_FEATURE = 20.0
+_WILD = 1e5  # a value this many times farther out than the usual ones sets no scale
 _CHUNK_ELEMENTS = 2**22
 
 
@@ -33,8 +35,11 @@ class ContextScaler:
         if columns is None:
             columns = np.flatnonzero(np.ptp(table, axis=0) > 0)
         table = _spaced_rows(table, _FITTING_ROWS)[:, columns]
-        warp = Warp.fit(table, skew=True)
         median, spread = median_and_spread(table)
+        deviations = np.abs(table - median)
+        usual = np.maximum(np.quantile(deviations, 0.95, axis=0), spread)
+        table = np.where(deviations > _WILD * usual, median, table)
+        warp = Warp.fit(table, skew=True)
         twice = np.flatnonzero(warp.bend <= 3 * spread)
         both = np.concatenate([np.arange(len(columns)), twice])
         centre = np.concatenate([warp.centre, median[twice]])
@@ -66,7 +71,7 @@ class ContextScaler:
         for start in range(0, len(context), size):
             chunk = context[start : start + size]
             warped = self.warp.forward(chunk if self.columns is None else chunk[:, self.columns])
-            features[start : start + size] = np.clip(warped, -_LARGEST_FEATURE, _LARGEST_FEATURE)
+            features[start : start + size] = np.clip(warped, -LARGEST_FEATURE, LARGEST_FEATURE)
         return features
 
 

@@ -28,7 +28,8 @@ from flowqmc.progress import Progress
 from flowqmc.weights import effective_size, systematic_resample
 
 _DRAWS_PER_CONTEXT = 2
-_PROBED_CONTEXTS = 16
+_PROBED_CONTEXTS = 8
+_CALIBRATING_ROWS = 256
 _NOVELTY_ROWS = 3072
 
 
@@ -114,9 +115,7 @@ def _fit_flow(
 
     field = _field(method, plan, data.box.dim, False, rng)
     field, history = _train(field, y, None, method, plan, trainer)
-    solver = Solver(field, 1, method.stepper)
-    steps = method.ode_steps or fewest_steps(solver, [None], data.box.dim, rng)
-    return Flow(replace(solver, steps=steps), coordinates, 1.0, history)
+    return Flow(_solver(field, [None], data.box.dim, method, rng), coordinates, 1.0, history)
 
 
 def _fit_conditional(
@@ -144,14 +143,36 @@ def _fit_conditional(
 
     some = rng.permutation(len(y))[:_NOVELTY_ROWS]
     novelty = NoveltyCheck.fit(inputs[some], gaussian.embedded(inputs[some]))
-    template = Flow(Solver(joint.field, 1, method.stepper), coordinates, 1.0, history)
-    flow = ConditionalFlow(template, gaussian, joint.network, novelty, data.dropped)
-    contexts = [
-        flow.given(context, warn=False).solver.context
-        for context in data.context[some[:_PROBED_CONTEXTS]]
+    rows = np.concatenate([trainer.held, some])[:_CALIBRATING_ROWS]
+    contexts = list(joint.network.features(inputs[rows], summaries[rows]))
+    solver = _solver(joint.field, contexts[:_PROBED_CONTEXTS], data.box.dim, method, rng)
+    held = rows[: len(trainer.held)]
+    scale = _noise_scale(solver, y[held], contexts, trainer.weights_of(held))
+    template = Flow(solver, coordinates, scale, history)
+    return ConditionalFlow(template, gaussian, joint.network, novelty, data.dropped)
+
+
+def _solver(
+    field: Any, contexts: list[Any], dim: int, method: DensityMethod, rng: np.random.Generator
+) -> Solver:
+    steps = method.ode_steps or fewest_steps(field, method.stepper, contexts, dim, rng)
+    return Solver(field, steps, method.stepper)
+
+
+def _noise_scale(
+    solver: Solver, y: np.ndarray, contexts: list[Any], weights: np.ndarray | None
+) -> float:
+    """The widening that held-out rows clearly ask for. A fit to few rows is too sure of itself."""
+    if len(y) < 2:
+        return 1.0
+    z = [
+        replace(solver, context=c).backward(row[None])[0]
+        for row, c in zip(y, contexts, strict=False)
     ]
-    steps = method.ode_steps or fewest_steps(template.solver, contexts, data.box.dim, rng)
-    return replace(flow, template=template.with_steps(steps, method.stepper))
+    squares = np.mean(np.clip(z, -3, 3) ** 2, axis=1)
+    count = len(y) if weights is None else effective_size(weights)
+    lowest = np.average(squares, weights=weights) - 2 * squares.std() / np.sqrt(count)
+    return float(np.sqrt(max(lowest, 1.0)))
 
 
 class _ConditionedField(eqx.Module):

@@ -28,13 +28,25 @@ _DEGREES_OF_FREEDOM = 30.0
 
 
 class Bottleneck(eqx.Module):
-    """An embedding that keeps the linear predictions, and learns only a correction to them."""
+    """An embedding that keeps only a regression's predictions, with a learned linear correction."""
 
     correction: Linear
+    to_residual: Array
+
+    def __init__(self, regression: Regression) -> None:
+        self.correction = Linear(*regression.slopes.shape, None)
+        whitened_slopes = np.linalg.solve(regression.factor, regression.slopes.T).T
+        self.to_residual = jnp.float32(np.linalg.lstsq(regression.directions, whitened_slopes)[0])
 
     def __call__(self, inputs: Array) -> Array:
-        dim = len(self.correction.bias)
-        return inputs[:dim] + self.correction(0.2 * inputs[dim:])
+        return inputs[: len(self.to_residual)] + self._change(inputs)
+
+    def mean_shift(self, inputs: Array) -> Array:
+        """How the correction moves the regression's own mean, whose noise would otherwise stay."""
+        return self._change(inputs) @ jax.lax.stop_gradient(self.to_residual)
+
+    def _change(self, inputs: Array) -> Array:
+        return self.correction(0.3 * inputs[len(self.to_residual) :])
 
 
 class GaussianNetwork(eqx.Module):
@@ -56,6 +68,8 @@ class GaussianNetwork(eqx.Module):
     def __call__(self, inputs: Array) -> tuple[Array, Array, Array]:
         outputs = self.head(self.encoder(embed(self.embedding, inputs)))
         mean, log_scale, below = jnp.split(outputs, [self.dim, 2 * self.dim])
+        if isinstance(self.embedding, Bottleneck):
+            mean += self.embedding.mean_shift(inputs)
         mixing = jnp.eye(self.dim)
         if len(below):
             mixing = mixing.at[np.tril_indices(self.dim, -1)].set(0.3 * below)

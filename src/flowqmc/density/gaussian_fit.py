@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from flowqmc.density.context import ContextScaler, relevant_columns
+from flowqmc.density.context import LARGEST_FEATURE, ContextScaler, relevant_columns
 from flowqmc.density.gaussian import (
     Bottleneck,
     ConditionalGaussian,
@@ -26,7 +26,9 @@ from flowqmc.fields.networks import Linear
 from flowqmc.fields.soap import SOAP
 
 _WIDEST_TABLE = 256
-_PROJECTION_ROWS = 8192
+_SOME_ROWS = 8192
+_FLAT_KURTOSIS = 2.5  # a normal has 3, a uniform 1.8, and two equal spikes 1
+_WORTHWHILE_NARROWING = 1.0  # nats per coordinate
 _LEARNING_RATE = 1e-2
 
 
@@ -53,12 +55,37 @@ def fit_gaussian(
         best = fitter.fit(ContextScaler.columnwise(context), None)
     elif context[0].size > _WIDEST_TABLE:
         scaler = ContextScaler.columnwise(context)
-        examples = scaler(context[trainer.kept[:_PROJECTION_ROWS]])
+        examples = scaler(context[trainer.kept[:_SOME_ROWS]])
         key, components = jax.random.key(trainer.seed), min(48, len(examples) // 4)
         best = fitter.fit(scaler, ProjectionEmbedding(examples, key=key, components=components))
     else:
         best = fitter.fit_table()
+    if _hinders(best, y):
+        return _ignoring_context(best.gaussian, fitter.marginal), best.inputs
     return best.gaussian, best.inputs
+
+
+def _hinders(candidate: _Candidate, y: np.ndarray) -> bool:
+    """Whether the Gaussian straddles several modes while narrowing the search only a little.
+
+    The flow must then place sharp modes relative to a frame that wobbles with the Gaussian's own
+    errors, and does better in fixed coordinates.
+    """
+    gaussian, inputs, y = candidate.gaussian, candidate.inputs[:_SOME_ROWS], y[:_SOME_ROWS]
+    standardised = gaussian.standardise(inputs, y)[0].clip(-4, 4)
+    kurtosis = np.mean(standardised**4, axis=0) / np.mean(standardised**2, axis=0) ** 2
+    flat = kurtosis.min() < _FLAT_KURTOSIS - 2 * math.sqrt(24 / len(y))
+    scales = np.diagonal(gaussian.predict(inputs[:256])[1], axis1=1, axis2=2)
+    return bool(flat and np.mean(np.log(y.std(axis=0) / scales)) < _WORTHWHILE_NARROWING)
+
+
+def _ignoring_context(gaussian: ConditionalGaussian, marginal: Regression) -> ConditionalGaussian:
+    """The marginal Gaussian, with the inputs and the trained embedding of this one."""
+    slopes = np.zeros_like(gaussian.regression.slopes)
+    regression = replace(marginal, slopes=slopes, directions=gaussian.regression.directions)
+    head = Linear(*gaussian.network.head.weight.shape, None)
+    network = eqx.tree_at(lambda network: network.head, gaussian.network, head)
+    return replace(gaussian, regression=regression, network=network)
 
 
 def embedded_size(embedding: Any, inputs: np.ndarray) -> int:
@@ -83,6 +110,11 @@ class _Fitter:
     def steps(self) -> int:
         return math.ceil(min(self.plan.steps, 0.4 * self.plan.steps + 600))
 
+    @property
+    def marginal(self) -> Regression:
+        kept = self.trainer.kept
+        return Regression.fit(np.empty((len(kept), 0)), self.y[kept], self.trainer.weights_of(kept))
+
     def fit_table(self) -> _Candidate:
         """Try all columns; then only the relevant ones; then, against overfitting, a bottleneck."""
         scaler = ContextScaler.tabular(self.context)
@@ -94,16 +126,20 @@ class _Fitter:
         if 0 < len(relevant) <= self.context[0].size / 2:
             screened = ContextScaler.tabular(self.context, relevant)
             best = self._better(best, self.fit(screened, None, linear=True))
-        dim = self.y.shape[1]
-        if best.inputs.shape[1] >= 2 * dim and best.best_step < 0.6 * self.steps:
-            bottleneck = Bottleneck(Linear(best.inputs.shape[1] - dim, dim, None))
+        overfit = best.best_step < 0.6 * self.steps
+        if overfit and best.inputs.shape[1] >= 2 * self.y.shape[1] and not _hinders(best, self.y):
+            bottleneck = Bottleneck(best.gaussian.regression)
             best = self._better(best, self.fit(best.gaussian.scaler, bottleneck, linear=True))
         return best
 
     def fit(self, scaler: ContextScaler, embedding: Any, linear: bool = False) -> _Candidate:
         features, kept = scaler(self.context), self.trainer.kept
-        regressors = features[kept] if linear else np.empty((len(kept), 0))
-        regression = Regression.fit(regressors, self.y[kept], self.trainer.weights_of(kept))
+        regression = self.marginal
+        if linear:
+            # A few wild rows would dominate least squares.
+            tame = kept[(np.abs(features[kept]) < LARGEST_FEATURE).all(axis=1)]
+            rows = tame if len(tame) > len(kept) / 2 else kept
+            regression = Regression.fit(features[rows], self.y[rows], self.trainer.weights_of(rows))
         inputs = network_inputs(features, regression, linear)
         rng = np.random.default_rng([self.trainer.seed, 1])
         network = GaussianNetwork(self.y.shape[1], embedding, embedded_size(embedding, inputs), rng)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowqmc.bijections.box import Box
-from flowqmc.weights import normalised_weights
+from flowqmc.weights import effective_size, normalised_weights
 
 FEWEST_ROWS = 20
 
@@ -57,6 +57,11 @@ def read_dataset(
         raise ValueError(
             f"a fit needs at least {FEWEST_ROWS} finite rows of positive weight; got {keep.sum()} "
             f"among {len(x)}, of which {dropped} hold NaN or infinite values"
+        )
+    if weights is not None and effective_size(weights) < FEWEST_ROWS / 2:
+        raise ValueError(
+            f"the weights leave an effective sample size of {effective_size(weights):.1f}, which is "
+            "too small for a fit"
         )
     if dropped:
         message = f"dropped {dropped} of {len(x)} rows that hold NaN or infinite values"

@@ -86,7 +86,7 @@ class Plan:
         return cls(
             width=width,
             blocks=method.blocks or (3 if size < 4 else 4),
-            steps=method.steps or round(min(max(4000 * size**0.7, 1000), 60_000)),
+            steps=method.steps or round(min(max(4000 * math.sqrt(size), 1000), 60_000)),
             batch_size=method.batch_size,
             learning_rate=_given(method.learning_rate, min(0.75 / width, 0.015)),
             weight_decays=(decay, 8 * decay)

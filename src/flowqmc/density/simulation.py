@@ -121,7 +121,9 @@ def _randomness_argument(simulator: Callable[..., Any]) -> str | None:
     except ValueError:  # compiled functions may have no signature
         return None
     named = [a.name for a in arguments if a.name in _RANDOMNESS]
-    required = [a.name for a in arguments if a.default is a.empty and a.kind is a.POSITIONAL_OR_KEYWORD]
+    required = [
+        a.name for a in arguments if a.default is a.empty and a.kind is a.POSITIONAL_OR_KEYWORD
+    ]
     return next(iter(named + required[1:]), None)
 
 

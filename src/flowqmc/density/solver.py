@@ -15,10 +15,12 @@ from flowqmc.fields.discrete import DiscreteMap
 from flowqmc.fields.steppers import StepperName
 
 _STEP_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
-_REFERENCE_STEPS = 48
-_STEP_TOLERANCE = 0.03  # standard deviations of the noise
+_PROBES = 2048
+_STEP_TOLERANCE = 0.04  # standard deviations of the noise, for 99.8% of the probes
 _INVERSE_TOLERANCE = 3e-5
 _INVERSE_ITERATIONS = 8
+_NEWTON_DAMPINGS = (1, 0.5, 0.2, 0.05, 0)
+_SUBSTEPS = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,21 +68,23 @@ class Solver:
         return in_batches(partial(function, steps, *options), points)
 
 
-def fewest_steps(solver: Solver, contexts: list[Any], dim: int, rng: np.random.Generator) -> int:
+def fewest_steps(
+    field: Any, stepper: StepperName, contexts: list[Any], dim: int, rng: np.random.Generator
+) -> int:
     """The fewest steps that take nearly all noise to where the continuous flow takes it.
 
     Errors are measured by a fine solve back to the noise. That puts them on the scale of the
     distribution's local features, and makes a fold a large error.
     """
-    noise = rng.standard_normal((len(contexts), max(256 // len(contexts), 16), dim))
+    noise = rng.standard_normal((len(contexts), _PROBES // len(contexts), dim))
 
     def errors(steps: int, context: Any, z: np.ndarray) -> np.ndarray:
-        y = dataclasses.replace(solver, steps=steps, context=context).forward(z)
-        fine = Solver(solver.field, _REFERENCE_STEPS, "rk4", context)
+        y = Solver(field, steps, stepper, context).forward(z)
+        fine = Solver(field, 3 * steps + 6, "rk4", context)
         return np.sqrt(np.mean((fine.backward(y) - z) ** 2, axis=1))
 
     for steps in _STEP_COUNTS:
-        if np.quantile(list(map(partial(errors, steps), contexts, noise)), 0.95) < _STEP_TOLERANCE:
+        if np.quantile(list(map(partial(errors, steps), contexts, noise)), 0.998) < _STEP_TOLERANCE:
             return steps
     return _STEP_COUNTS[-1]
 
@@ -160,7 +164,21 @@ def _invert_by_iteration(steps: _Steps, i: Array, end: Array) -> Array:
 
 
 def _invert_by_newton(steps: _Steps, i: Array, end: Array) -> Array:
-    return steps.between(i, i + 1).inverse(end, steps.context)
+    """Solve step(x) = end where the step is stiff, as it is on the ridge between two modes."""
+
+    def miss(x: Array, end: Array) -> Array:
+        return steps.move(i, i + 1, x[None])[0] - end
+
+    def refine(x: Array, end: Array) -> Array:
+        direction = jnp.linalg.solve(jax.jacfwd(miss)(x, end), miss(x, end))
+        trials = x - jnp.nan_to_num(direction) * np.float32(_NEWTON_DAMPINGS)[:, None]
+        return trials[jnp.argmin(jnp.sum(jax.vmap(miss, (0, None))(trials, end) ** 2, axis=1))]
+
+    def substep(k: Array, x: Array) -> Array:
+        return steps.move(i + 1 - k / _SUBSTEPS, i + 1 - (k + 1) / _SUBSTEPS, x)
+
+    guess = jax.lax.fori_loop(0, _SUBSTEPS, substep, end)
+    return jax.lax.fori_loop(0, _INVERSE_ITERATIONS, lambda _, x: jax.vmap(refine)(x, end), guess)
 
 
 def _is_small(change: Array, x: Array) -> Array:

@@ -16,6 +16,7 @@ from flowqmc.progress import Progress
 
 _VALIDATIONS = 20
 _PATIENCE = 8
+_FEWEST_BATCHES = 4
 _OVERFIT_BEFORE = 0.4  # a best model this early in the schedule shows overfitting
 _EMA = 0.998
 # Standardised points are clipped, so that a few wild ones neither steer nor judge the training.
@@ -76,7 +77,7 @@ class Trainer:
     ) -> tuple[Model, History]:
         """Train under each weight decay in turn until one does not overfit; return the best."""
         # Whole batches compile once, and repeats give a small set more draws of the noise.
-        batches = math.ceil(len(self.held) / VALIDATION_BATCH)
+        batches = max(math.ceil(len(self.held) / VALIDATION_BATCH), _FEWEST_BATCHES)
         held = np.resize(self.held, batches * VALIDATION_BATCH)
         rows = self._rows(y, context, self.kept, _FARTHEST_TRAINED if clip else np.inf)
         held_out = self._rows(y, context, held, _FARTHEST_VALIDATED if clip else np.inf)
@@ -87,7 +88,7 @@ class Trainer:
                     model,
                     loss,
                     rows,
-                    held_out if batches else None,
+                    held_out if len(self.held) else None,
                     seed=self.seed,
                     steps=steps,
                     batch_size=self.batch_size,
