@@ -15,6 +15,14 @@ class OutOfBudget(Exception):
         self.calls = calls
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C in a batch, of which `calls` had been made."""
+
+    def __init__(self, calls: int = 0) -> None:
+        super().__init__(calls)
+        self.calls = calls
+
+
 class Budget:
     """Counts the evaluations of one call, and refuses work beyond its limits."""
 

@@ -62,6 +62,12 @@ class Box:
         """Which of the points (..., coordinates) lie in the closed box."""
         return np.all((self.lower <= x) & (x <= self.upper), axis=-1)
 
+    def touches(self, x: np.ndarray) -> np.ndarray:
+        """Which points (..., coordinates) are as close to a face as floating point allows."""
+        lower, upper, x = self.lower[self.free], self.upper[self.free], x[..., self.free]
+        first, last = _nudge(lower, upper, x.dtype), _nudge(upper, lower, x.dtype)
+        return np.any((x <= first) | (x >= last), axis=-1)
+
     def constrain(self, u: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Points (..., coordinates) strictly inside the box, and the log Jacobian at `u`."""
         interval, half_line, edge, width = self._sides()
@@ -89,9 +95,12 @@ class Box:
         """The inverse of `constrain`; a point on a face goes to a large finite value."""
         interval, half_line, edge, width = self._sides()
         u = np.array(x, dtype=float)[..., self.free]
-        share = np.maximum((u - edge) / width, np.finfo(float).tiny)
-        u[..., half_line] = np.log(share[..., half_line])
-        u[..., interval] = special.ndtri(np.clip(share[..., interval], 1e-16, 1 - 1e-16))
+        log_distance = np.log(np.maximum((u - edge) / width, np.finfo(float).tiny))
+        below, above = (u - edge)[..., interval], (self.upper[self.free] - u)[..., interval]
+        share = np.minimum(below, above) / width[interval]
+        depth = special.ndtri(np.where(share > 0, share, 1e-16))
+        u[..., half_line] = log_distance[..., half_line]
+        u[..., interval] = np.where(below < above, depth, -depth)
         return u
 
     def _sides(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -56,7 +56,8 @@ def estimate(
 
     absolute, square = sums.moments / total
     unsettled = (sums.peaks[1] > 0.05 * sums.moments[1]) & ~reference.stepped
-    spread = np.sqrt(np.maximum(square - shift**2, 0))
+    units = reference.units
+    spread = units * np.sqrt(np.maximum(square / units - (shift / units) ** 2, 0))
     spread = np.where(unsettled | (log_volume == math.inf), 1.25 * absolute, spread)
 
     # Each floor is a number of points, times the most that one point contributed.
@@ -73,7 +74,7 @@ def estimate(
     # An output that never varied gets the rule of three: with t near 2, its interval is 3 / ESS.
     unvaried = sums.moments[0] == 0
     bound = 1.5 * np.where(mean == 0, 1.0, np.abs(mean)) / max(effective_size, 1.0)
-    floor = np.where(unvaried, bound, floor)
+    floor = np.where(unvaried & ~reference.exact, bound, floor)
 
     scatter = _stderr(shifts + masses[:, None] * reference.centre)
     integral_error = np.hypot(scatter, np.hypot(floor, weight_floor * mean))
@@ -102,4 +103,5 @@ def estimate(
 
 
 def _stderr(replicates: np.ndarray) -> np.ndarray:
-    return replicates.std(axis=0, ddof=1) / math.sqrt(len(replicates))
+    size = np.maximum(np.abs(replicates).max(axis=0), np.finfo(float).tiny)  # keeps squares in range
+    return size * (replicates / size).std(axis=0, ddof=1) / math.sqrt(len(replicates))

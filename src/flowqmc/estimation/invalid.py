@@ -19,8 +19,6 @@ def lost_mass(density: Density, tally: Tally, points: int, draws: Draws) -> floa
     The map's own mass there is an upper estimate. It is scaled down if the density has already
     fallen away on the path to the worst such point, as it does before an ODE blows up.
     """
-    if density.target.nan_is_zero and density.failure is None:
-        return 0.0
     mass, bad = tally.invalid_mass / points, tally.worst_invalid_point
     if mass > 1e-12 and density.budget.evaluations_left > _BISECTIONS:
         draws = draws.thinned(4096)

@@ -80,13 +80,18 @@ class Run:
         """The modelled cost of one weighted point."""
         return self.density.seconds + self.job.integrand.seconds + self.transport.seconds
 
+    @property
+    def astray_mass(self) -> float:
+        """The map's own guess of the mass that it misses in the neck of a funnel."""
+        return self.tally.astray_mass / self.points
+
     @cached_property
     def estimate(self) -> Estimate:
         """The estimates from all the points so far."""
         reference = self.job.reference
         if self.tally.zero_mass > _WALL_MASS * self.points:
             reference = replace(reference, stepped_density=True)
-        precision = max(self.density.resolution, self.lost_mass)
+        precision = max(self.density.resolution, self.lost_mass, self.astray_mass)
         return estimate(self.sums, self.n, reference, precision, self.job.integrand.log_volume)
 
     @property
@@ -197,6 +202,7 @@ def look_at_outputs(density: Density, integrand: Integrand, transport: Transport
         np.where(units > 0, units, 1.0),
         _has_ties(table),
         bool(_has_ties(own) and np.ptp(own)),
+        integrand.fixed,
     )
 
 

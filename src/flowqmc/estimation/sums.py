@@ -17,6 +17,7 @@ class Tally:
     invalid: int = 0
     # The rest are sums of the weights that undo the widening, so far-out points hardly count.
     zero_mass: float = 0.0
+    astray_mass: float = 0.0  # where a chart narrows sharply, and misses the density
     invalid_mass: float = 0.0
     worst_invalid_mass: float = 0.0
     worst_invalid_point: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -28,6 +29,7 @@ class Tally:
             calls=self.calls + other.calls,
             folded=self.folded + other.folded,
             invalid=self.invalid + other.invalid,
+            astray_mass=self.astray_mass + other.astray_mass,
             zero_mass=self.zero_mass + other.zero_mass,
             invalid_mass=self.invalid_mass + other.invalid_mass,
         )
@@ -41,7 +43,7 @@ class Sums:
     weight: np.ndarray  # Σ w, for each replicate
     weighted: np.ndarray  # Σ w d, for each replicate and output
     square_weight: float  # Σ w²
-    moments: np.ndarray  # Σ |w d| and Σ |w| d², for each output
+    moments: np.ndarray  # Σ |w d| and Σ |w| d² / unit, for each output
     peaks: np.ndarray  # the largest terms of those two sums
     top_weights: np.ndarray  # the largest |w|
     top_terms: np.ndarray  # the largest |w d|, of the worst output in its own units
@@ -71,7 +73,7 @@ class Sums:
         weighted = np.zeros((replicates, len(deviations)))
         weighted[present] = np.add.reduceat(terms, starts, axis=1).T
         sizes = np.abs(terms)
-        squares = np.abs(np.multiply(terms, deviations, out=terms), out=terms)
+        squares = sizes * np.abs(deviations / units[:, None])  # d² alone could leave the range
         moments = np.array([sizes.sum(axis=1), squares.sum(axis=1)])
         peaks = np.array([sizes.max(axis=1), squares.max(axis=1)])
         sizes /= units[:, None]

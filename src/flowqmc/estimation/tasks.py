@@ -14,6 +14,7 @@ from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
 from flowqmc.transport.transport import Mapped, Transport
 
+_NECK = 10.0  # a chart whose volume has shrunk by this many e-folds is in a neck
 _FAR_OUT = 1e-6  # a point whose core weight is below this was reached by widening alone
 
 
@@ -25,6 +26,7 @@ class Reference:
     units: np.ndarray
     stepped: np.ndarray  # outputs that take one value over a whole region
     stepped_density: bool
+    exact: np.ndarray | np.bool_ = np.False_  # outputs that are known to be constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ def run_task(job: Job, task: Task) -> Outcome:
             log_weights[rows],
             replicate,
         )
-    return Outcome(sums, _tally(mapped, evaluation), kept)
+    return Outcome(sums, _tally(mapped, evaluation, weights), kept)
 
 
 def finite_outputs(
@@ -125,12 +127,14 @@ def finite_outputs(
     return np.where(finite, called.outputs, 0.0)
 
 
-def _tally(mapped: Mapped, evaluation: Evaluation) -> Tally:
-    zero = evaluation.log_density == -np.inf
+def _tally(mapped: Mapped, evaluation: Evaluation, weights: np.ndarray) -> Tally:
+    zero, in_neck = evaluation.log_density == -np.inf, mapped.narrowing > _NECK
     folded = int(np.sum(mapped.sign < 0))
-    if not zero.any():
+    if not (zero.any() or in_neck.any()):
         return Tally(evaluation.calls, folded)
     core = np.nan_to_num(mapped.core_weights)
+    # Deep in a funnel a chart can miss the density altogether, and then no weight is large.
+    astray = in_neck & ~zero & (weights < 0.02 * core * weights.mean())
     invalid = core * evaluation.faulty
     worst = int(np.argmax(invalid))
     return Tally(
@@ -138,6 +142,7 @@ def _tally(mapped: Mapped, evaluation: Evaluation) -> Tally:
         folded,
         int(evaluation.invalid.sum()),
         float(core @ zero),
+        float(core @ astray),
         float(invalid.sum()),
         float(invalid[worst]),
         mapped.points[worst],

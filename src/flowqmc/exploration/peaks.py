@@ -61,7 +61,7 @@ class PeakSearch:
     def significant(self) -> list[Peak]:
         """The peaks that may hold any mass worth counting."""
         largest = max((peak.log_mass for peak in self.peaks), default=0.0)
-        return [peak for peak in self.peaks if peak.log_mass > largest - 23]
+        return [peak for peak in self.peaks if peak.log_mass >= largest - 23]
 
     def _evaluate(self, points: np.ndarray) -> Draws:
         heights = self.density.log_prob(points)

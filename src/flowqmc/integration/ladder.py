@@ -22,7 +22,7 @@ from flowqmc.transport.widening import exploring_base
 
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 
-_MENDING_ATTEMPTS = 3
+_MENDING_ATTEMPTS = 4
 _PILOT_REPLICATES = 8
 _LARGEST_PILOT = 8192
 _PILOTS_PAY_FROM = 24  # times the points of one pilot
@@ -82,13 +82,14 @@ class Ladder:
     def _mend_tails(self) -> None:
         """Adapt further while the weights are heavy-tailed; each round reaches a little further."""
         for _ in range(_MENDING_ATTEMPTS):
-            if not (self.scout.settled and self.run.estimate.weight_tail.exceeds(0.5)):
+            astray = self.run.astray_mass > self.goal.tightest / 3
+            if not (self.scout.settled and (astray or self.run.estimate.weight_tail.exceeds(0.5))):
                 return
             self.progress.show("Following the tails")
             self.draws = self.scout.adapt_further(self.run.draws)
             variants = self._variants(self.scout.mixture)
             run = self._pilot(variants[variants.usual], 2 * self.run.n)
-            if run.estimate.log_evidence > self.run.estimate.log_evidence - 0.02:
+            if self._covers(run) and run.astray_mass <= max(self.run.astray_mass, self.goal.tightest / 3):
                 self._adopt(run, variants)
 
     def _focus(self) -> None:
@@ -112,7 +113,7 @@ class Ladder:
         draws = self.variants.draws
         if draws is not None and self.scout.misfit > 1e-3:
             single = Mixture.of([mixture_fit.covering(draws)])
-            variants = self._variants(mixture_fit.refit(single, draws, self.method.curved), draws)
+            variants = self._variants(mixture_fit.refit(single, draws, self.scout.aims.curve_above), draws)
             if mixture_fit.misfit(variants.transport.mixture, draws) < 4:
                 self._try(variants)
 
@@ -122,7 +123,7 @@ class Ladder:
         base = self._variants(self._under_flows(draws)).transport
         for attempt in range(3):
             transport = with_flows(self.density, base, draws, method, self.scout.rng, self.progress)
-            variants = Variants(transport, Draws.pooled([draws, self._explore(transport)]), method)
+            variants = Variants(transport, Draws.pooled([draws, self._explore(transport)]), method, 0.0)
             run = variants.best(self._pilot, self.goal)
             if not self._covers(run) and method.tuning_steps and method.flow:
                 method = replace(method, tuning_steps=0)
@@ -139,11 +140,11 @@ class Ladder:
         """The plainest mixture for flows to build on. A bend that only half fits is in their way."""
         if not self.scout.settled:  # adaptation stopped short of the tails
             return Mixture.of(
-                [mixture_fit.fit_component(mixture_fit.covering(draws), draws, curved=False)]
+                [mixture_fit.fit_component(mixture_fit.covering(draws), draws)]
             )
         mixture = self.scout.exploration.best.unsplit if self.method.charts is None else None
-        mixture = mixture_fit.refit(mixture or self.scout.mixture, draws, self.method.curved)
-        affine = mixture_fit.refit(mixture, draws, curved=False)
+        mixture = mixture_fit.refit(mixture or self.scout.mixture, draws, self.scout.aims.curve_above)
+        affine = mixture_fit.refit(mixture, draws)
         curved_misfit, affine_misfit = (mixture_fit.misfit(m, draws) for m in (mixture, affine))
         return mixture if curved_misfit < 0.3 * affine_misfit else affine
 
@@ -197,7 +198,8 @@ class Ladder:
             self._pilot_size(), 8 * self.run.transport.fewest_points
         )
         if self.goal.n is not None:
-            return not is_costly(self.density) or self.goal.n >= 2 * pilot_points
+            is_quick = not is_costly(self.density) and self.integrand.seconds < 1e-3
+            return is_quick or self.goal.n >= 2 * pilot_points
         affordable = min(self.goal.points_needed(self.run), self.density.budget.granted)
         return affordable > _PILOTS_PAY_FROM * pilot_points and self._seconds_needed(self.run) > 0.2
 
@@ -248,5 +250,5 @@ class Ladder:
     def _variants(self, mixture: Mixture, draws: Draws | None = None) -> Variants:
         bases = [exploring_base(mixture.dim)] * len(mixture)
         return Variants(
-            Transport.over(mixture, bases, self.density.cuts), draws or self.draws, self.method
+            Transport.over(mixture, bases, self.density.cuts), draws or self.draws, self.method, self.scout.misfit
         )

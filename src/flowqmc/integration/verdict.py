@@ -70,8 +70,9 @@ class Diagnostics:
 def diagnose(run: Run, survey: Survey, history: list[Level], tolerance: float) -> Diagnostics:
     """The diagnostics of a finished run."""
     estimate, layout = run.estimate, run.job.integrand.layout
+    reasons = own_doubts(estimate, tolerance) + _bound_doubts(run)
     return Diagnostics(
-        reasons=tuple(own_doubts(estimate, tolerance) + _survey_doubts(estimate, survey)),
+        reasons=tuple(reasons + _survey_doubts(estimate, survey)),
         n=run.n,
         replicates=run.replicates,
         ess=estimate.effective_size,
@@ -109,6 +110,19 @@ def own_doubts(estimate: Estimate, tolerance: float) -> list[str]:
     elif estimate.log_evidence_stderr * math.sqrt(len(estimate.replicate_means)) > 0.5:
         doubts.append("The replicates disagree by over half the evidence. Allow more evaluations.")
     return doubts
+
+
+def _bound_doubts(run: Run) -> list[str]:
+    if run.job.integrand.log_volume is not None:
+        return []
+    draws = run.draws.thinned(4096)
+    share = draws.weights @ run.job.model.touches_bounds(draws.points, run.transport.cuts)
+    if share < 1e-4:
+        return []
+    return [
+        "Some of the mass lies closer to a bound than float64 can resolve. Check that the density "
+        "is proper; if it is, integrate over the log of the distance to that bound."
+    ]
 
 
 def _survey_doubts(estimate: Estimate, survey: Survey) -> list[str]:

@@ -76,7 +76,7 @@ class UserFunction(SentOnce):
         recorded = self._trace(probes)
         if recorded is None or not recorded.reads_its_argument:
             if uses_jax:  # with no trace to show what its programs capture
-                jax.clear_caches()
+                pins.remove_all()
                 pins.note()
             called = plain(probes)
             return plain, called._replace(calls=called.calls + glance.calls)

@@ -120,6 +120,16 @@ class Model(SentOnce):
             values = {name: values[name] for name in self.space.parameters}
         return values, log_factor + self.space.host_log_prior(values)
 
+    def touches_bounds(self, u: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+        """Which points (n, dim) are too close to a bound for float64 to tell where they are."""
+        values = self.constrain(u, cuts)[0]
+        values = values if self.space.named else {"x": values}
+        touching = (
+            parameter.box.touches(values[name].reshape(len(u), -1))
+            for name, parameter in self.space.parameters.items()
+        )
+        return np.any(list(touching), axis=0)
+
     def move_cuts(self, u: Any, cuts: Any) -> Any:
         """Turn the periodic coordinates of `u` (..., dim) by `cuts`, in NumPy or in JAX."""
         if not self.periodic:

@@ -84,12 +84,14 @@ class Integrand:
     """The outputs of `function`, or the reported point if that is None, as flat rows.
 
     `log_volume` is set for a plain integral, whose density is constant and needs no estimate.
+    `fixed` marks the outputs that are fixed parameters.
     """
 
     function: UserFunction | None
     layout: Layout
     point_layout: Layout
     names: tuple[str, ...] | None
+    fixed: np.ndarray
     log_volume: float | None = None
 
     @classmethod
@@ -98,8 +100,10 @@ class Integrand:
     ) -> "Integrand":
         """Learn the shapes of the outputs, and whether they can be compiled, at usable `probes`."""
         point_layout = Layout.of(reported_point(probes, target.names), target.names)
+        widths = np.diff(target.model.space.bounds).ravel()
         if f is None:
-            return cls(None, point_layout, point_layout, target.names)
+            fixed = np.isin(np.arange(point_layout.size), np.flatnonzero(widths == 0))
+            return cls(None, point_layout, point_layout, target.names, fixed)
         plain_integral, function = target.model.function is None, target.last_integrand
         if function is None or function.function is not f:
             function = UserFunction(f, target.vectorized and plain_integral)
@@ -109,9 +113,9 @@ class Integrand:
         layout = Layout.of(called.outputs, stem="f")
         if not layout.size:
             raise DensityError("f returns no numbers")
-        widths = np.diff(target.model.space.bounds)
         log_volume = float(np.log(widths[widths > 0]).sum()) if plain_integral else None
-        return cls(target.last_integrand, layout, point_layout, target.names, log_volume)
+        fixed = np.zeros(layout.size, bool)
+        return cls(target.last_integrand, layout, point_layout, target.names, fixed, log_volume)
 
     @property
     def compiled(self) -> bool:
@@ -157,13 +161,11 @@ def _arrays(batch: Any) -> list[np.ndarray]:
 
 
 def _as_array(value: Any) -> np.ndarray:
-    if (
-        isinstance(value, list | tuple)
-        and len({np.shape(leaf) for leaf in jax.tree.leaves(value)}) == 1
-    ):
+    if isinstance(value, np.ndarray):
+        return value
+    is_sequence = isinstance(value, list | tuple)
+    if is_sequence and len({np.shape(leaf) for leaf in jax.tree.leaves(value)}) == 1:
         return np.stack([_as_array(element) for element in value], axis=1)
-    if not isinstance(value, np.ndarray):
-        raise DensityError(
-            f"outputs must be a number, an array or a flat dict of those, got {type(value).__name__}"
-        )
-    return value
+    raise DensityError(
+        f"outputs must be a number, an array or a flat dict of those, got {type(value).__name__}"
+    )

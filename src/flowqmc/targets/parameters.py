@@ -10,6 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from flowqmc.bijections.box import Box
+from flowqmc.targets.compiling import jit
+from flowqmc.targets.tracing import in_chunks
+
+PRIOR_CHUNK = 512  # programs for priors are compiled at this one size
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,20 +54,26 @@ class Parameter:
             log_factor += self.log_prior(value).sum()
         return value, log_factor
 
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """`n` independent values from the prior, which must have a `sample`."""
+        assert self.sample is not None
+        return np.asarray(self.sample(n, rng), float).reshape(n, *self.shape)
+
     def unconstrain(self, values: np.ndarray) -> np.ndarray:
         """Coordinates (n, dim) of a batch of values; NaN for those outside the support."""
         flat = values.reshape(len(values), -1)
         if self.transform is None:
             u, inside = self.box.unconstrain(flat), self.box.contains(flat) | (self.dim == 0)
         else:
-            with jax.enable_x64(True):
-                u = np.array(self._invert(values), dtype=float)
-                inside = np.reshape(self.transform.codomain(values), (len(values), -1)).all(axis=1)
+            u, inside = in_chunks(self._invert, values, PRIOR_CHUNK)
         return np.where(inside[:, None], u.reshape(len(values), self.dim), np.nan)
 
     @cached_property
-    def _invert(self) -> Callable[[np.ndarray], jax.Array]:
-        return jax.jit(lambda values: self.transform.inv(values))
+    def _invert(self) -> Callable[[np.ndarray], tuple[jax.Array, jax.Array]]:
+        def invert(value: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return self.transform.inv(value), jnp.all(self.transform.codomain(value))
+
+        return jit(jax.vmap(invert), rarely_run=True)
 
 
 @dataclass(frozen=True, eq=False)

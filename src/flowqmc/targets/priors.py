@@ -1,6 +1,8 @@
 """Reading NumPyro and SciPy distributions as parameters."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -8,7 +10,8 @@ import jax
 import numpy as np
 
 from flowqmc.bijections.box import Box
-from flowqmc.targets.parameters import Parameter, Space
+from flowqmc.targets.compiling import jit
+from flowqmc.targets.parameters import PRIOR_CHUNK, Parameter, Space
 
 
 def space_of(priors: Mapping[str, Any]) -> Space:
@@ -23,8 +26,8 @@ def sample_prior(space: Space, n: int, rng: np.random.Generator) -> dict[str, np
     draws = {}
     for name, parameter in space.parameters.items():
         if parameter.sample is None:
-            raise ValueError(f"the prior of {name!r} is improper, so it cannot be sampled")
-        draws[name] = np.asarray(parameter.sample(n, rng), float).reshape(n, *parameter.shape)
+            raise ValueError(f"the prior of {name!r} is improper or has no sampler")
+        draws[name] = parameter.draw(n, rng)
     return draws
 
 
@@ -33,13 +36,12 @@ def supported_on(name: str, support: Any, shape: tuple[int, ...], **prior: Any) 
     from numpyro.distributions import biject_to, constraints
 
     if support.is_discrete:
-        raise _discrete(name)
+        raise discrete_error(name)
     element = support
     while isinstance(element, constraints.independent):
         element = element.base_constraint
-    box = _box(
-        getattr(element, "lower_bound", -np.inf), getattr(element, "upper_bound", np.inf), shape
-    )
+    lower, upper = getattr(element, "lower_bound", -np.inf), getattr(element, "upper_bound", np.inf)
+    box = _box(lower, upper, shape)
     if element.event_dim == 0:
         return Parameter(shape, box, circular=element is constraints.circular, **prior)
     if element is constraints.simplex:
@@ -68,25 +70,56 @@ def _parameter(name: str, prior: Any) -> Parameter:
 
 
 def _from_numpyro(name: str, prior: Any) -> Parameter:
-    from numpyro.distributions import ImproperUniform
+    from numpyro.distributions import Distribution, ImproperUniform
 
-    def sample(n: int, rng: np.random.Generator) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.asarray(prior.sample(jax.random.key(rng.integers(2**31)), (n,)))
-
-    core = prior
+    # A copy, since the user's arrays would be pinned to one precision.
+    core = prior = _in_float64(copy.deepcopy(prior))
     while hasattr(core, "base_dist"):
         core = core.base_dist
-    sampler = None if isinstance(core, ImproperUniform) else sample
-    return supported_on(
-        name, prior.support, prior.shape(), log_prior=prior.log_prob, sample=sampler
-    )
+    has_sampler = type(core).sample not in (Distribution.sample, ImproperUniform.sample)
+    sample = _Sampler(prior) if has_sampler else None
+    with jax.enable_x64(True):
+        support = prior.support
+    return supported_on(name, support, prior.shape(), log_prior=prior.log_prob, sample=sample)
+
+
+def _in_float64(prior: Any) -> Any:
+    """Widen a distribution's arrays in place, or its constants would be computed in float32."""
+    from numpyro.distributions import Distribution
+
+    for name, value in list(vars(prior).items()):
+        if isinstance(value, Distribution):
+            _in_float64(value)
+        elif isinstance(value, jax.Array | np.ndarray) and value.dtype.kind in "fi":
+            with jax.enable_x64(True):
+                vars(prior)[name] = jax.device_put(np.asarray(value, float))
+    return prior
+
+
+class _Sampler:
+    """Draws from a NumPyro distribution in blocks, as every new size would be compiled anew."""
+
+    def __init__(self, prior: Any) -> None:
+        self._prior = prior
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._prior,)
+
+    def __call__(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        seeds = rng.integers(2**63, size=-(-n // PRIOR_CHUNK))
+        with jax.enable_x64(True):
+            return np.concatenate([self._block(seed) for seed in seeds])[:n]
+
+    @cached_property
+    def _block(self) -> Callable[[int], jax.Array]:
+        prior = self._prior
+        return jit(lambda seed: prior.sample(jax.random.key(seed), (PRIOR_CHUNK,)), rarely_run=True)
 
 
 def _from_scipy(name: str, prior: Any) -> Parameter:
     kind = " ".join(cls.__name__ for cls in type(prior).__mro__)
     if not hasattr(prior, "logpdf") or "Discrete" in kind:
-        raise _discrete(name)
+        raise discrete_error(name)
     if "dirichlet_frozen" in kind:
         from numpyro.distributions import constraints
 
@@ -126,12 +159,11 @@ def _from_scipy(name: str, prior: Any) -> Parameter:
 
 
 def _box(lower: Any, upper: Any, shape: tuple[int, ...]) -> Box:
-    return Box(
-        *(np.broadcast_to(np.asarray(side, float), shape).ravel() for side in (lower, upper))
-    )
+    sides = (np.broadcast_to(np.asarray(side, float), shape).flatten() for side in (lower, upper))
+    return Box(*sides)
 
 
-def _discrete(name: str) -> ValueError:
+def discrete_error(name: str) -> ValueError:
     return ValueError(
         f"parameter {name!r} is discrete; flowqmc integrates over continuous parameters only, "
         "so sum it out of the likelihood"

@@ -89,7 +89,7 @@ def trace(function: Callable[[Any], Any], example: Any, known: Trace | None = No
         return known
     if narrow:  # perhaps pinned by one of the user's programs
         del recorded
-        jax.clear_caches()
+        pins.remove_all()
         recorded, _ = _record(function, example)
     return recorded
 
