@@ -1,5 +1,8 @@
 """The exceptions and warnings that flowqmc raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class DensityError(ValueError):
     """The user's density or integrand cannot be integrated as it stands."""
@@ -23,3 +26,15 @@ class FileFormatError(ValueError):
 
 class CheckpointError(ValueError):
     """A checkpoint belongs to another run."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the imports of optional libraries: say how to install one that is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error}. It comes with flowqmc's {extra!r} extra: in flowqmc's folder, run "
+            f"pip install '.[{extra}]'"
+        ) from error

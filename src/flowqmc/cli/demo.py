@@ -5,17 +5,16 @@ from typing import Annotated
 
 import typer
 
+from flowqmc.cli.files import Seed
+from flowqmc.cli.reporting import ExitCode
 
-def demo(
-    target: Annotated[
-        str, typer.Argument(help="A built-in target with a known answer.")
-    ] = "banana",
-    output: Annotated[Path, typer.Option(help="The folder for the pictures.")] = Path(
-        "flowqmc-demo"
-    ),
-    seed: Annotated[int, typer.Option(min=0, help="Fixes the result.")] = 0,
-) -> None:
+Name = Annotated[str, typer.Argument(help="A built-in target with a known answer.")]
+Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the pictures.")]
+
+
+def demo(target: Name = "banana", output: Folder = Path("flowqmc-demo"), seed: Seed = 0) -> None:
     """Integrate a built-in target, and draw what happened."""
     from flowqmc.demo import run_demo
 
-    run_demo(target, output, seed)
+    if not run_demo(target, output, seed).reliable:
+        raise typer.Exit(ExitCode.UNRELIABLE)

@@ -31,7 +31,7 @@ from flowqmc.targets.witness import Witness
 from flowqmc.transport.transport import Survey, Transport
 
 SECONDS_BETWEEN_SAVES = 3.0
-_SHARE_OF_TIME_SAVING = 0.05
+SHARE_OF_TIME_SAVING = 0.05
 
 
 @dataclass(eq=False)
@@ -175,5 +175,5 @@ class Checkpointer:
         started = time.monotonic()
         stored.write(self._path, self._state)
         now, self._unsaved = time.monotonic(), False
-        pause = (now - started) / _SHARE_OF_TIME_SAVING
+        pause = (now - started) / SHARE_OF_TIME_SAVING
         self._next_save = now + max(SECONDS_BETWEEN_SAVES, pause)

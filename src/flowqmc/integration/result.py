@@ -1,9 +1,10 @@
 """What `integrate` returns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,12 +13,15 @@ from scipy import special
 from flowqmc.estimation.estimate import Estimate
 from flowqmc.integration.method import check_count
 from flowqmc.integration.stopping import StopReason
-from flowqmc.integration.summary import as_text
+from flowqmc.integration.summary import as_html, as_text
 from flowqmc.integration.verdict import Diagnostics
 from flowqmc.storage.format import Saveable
 from flowqmc.targets.outputs import Layout
 from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs, systematic_resample, weighted_quantile
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,9 +99,8 @@ class Result(Saveable):
     def error_interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """A confidence interval (lower, upper) for the integration error of `mean`."""
         half = self._t_quantile(level) * self.estimate.stderr
-        return self._shaped_mean(self.estimate.mean - half), self._shaped_mean(
-            self.estimate.mean + half
-        )
+        mean = self.estimate.mean
+        return self._shaped_mean(mean - half), self._shaped_mean(mean + half)
 
     def log_evidence_interval(self, level: float = 0.95) -> tuple[float, float]:
         """A confidence interval (lower, upper) for `log_evidence`."""
@@ -110,7 +113,7 @@ class Result(Saveable):
         return self.point_layout.unflatten(self.flat_points)
 
     def sample(self, n: int, seed: int = 0) -> Any:
-        """`n` equally weighted draws from `points`. Some repeat if `n` nears their effective size."""
+        """`n` equally weighted draws from `points`. Some repeat as `n` nears the effective size."""
         check_count("n", n, 0)
         rng = np.random.default_rng(seed)
         # Neighbours in a point set are far from independent, so resample in a random order.
@@ -150,8 +153,30 @@ class Result(Saveable):
         centred = self.flat_points - self._weights @ self.flat_points
         return (centred.T * self._weights) @ centred
 
+    def to_arviz(self, draws: int | None = None, seed: int = 0) -> Any:
+        """Equally weighted draws in ArviZ's container, with the evidence in their attributes.
+
+        By default there are 4000, or the effective size of `points` if that is less.
+        """
+        from flowqmc.integration.export import to_arviz
+
+        return to_arviz(self, draws, seed)
+
+    def plot(self, names: Sequence[str] | None = None) -> "Figure":
+        """A corner plot, the errors against the number of points, and the weights.
+
+        Args:
+            names: the parameters or elements to show; by default, the first six elements.
+        """
+        from flowqmc.plots.result import result_figure
+
+        return result_figure(self, names)
+
     def __repr__(self) -> str:
         return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     @cached_property
     def _weights(self) -> np.ndarray:

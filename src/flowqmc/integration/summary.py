@@ -1,5 +1,6 @@
 """A result as a table."""
 
+import html
 import math
 import textwrap
 from typing import TYPE_CHECKING
@@ -35,11 +36,13 @@ def table(result: "Result") -> list[tuple[str, ...]]:
 def footnotes(result: "Result") -> list[str]:
     """The verdict, the cost and the main diagnostics."""
     d = result.diagnostics
+    verdict = "Reliable" if result.reliable else "NOT RELIABLE"
+    rate = f", error ~ n^{d.convergence_rate:.2f}" if math.isfinite(d.convergence_rate) else ""
     notes = [
-        f"{'Reliable' if result.reliable else 'NOT RELIABLE'}. Stopped by {result.stop_reason} after "
-        f"{result.n_evaluations:,} evaluations ({d.replicates} replicates of {d.n:,} points).",
-        f"ESS {d.ess:,.0f} ({d.ess_share:.0%}), Pareto k {d.pareto_k:.2f}, folded {d.folded_share:.2g}"
-        + (f", error ~ n^{d.convergence_rate:.2f}." if math.isfinite(d.convergence_rate) else "."),
+        f"{verdict}. Stopped by {result.stop_reason} after {result.n_evaluations:,} evaluations "
+        f"({d.replicates} replicates of {d.n:,} points).",
+        f"ESS {d.ess:,.0f} ({d.ess_share:.0%}), Pareto k {d.pareto_k:.2f}, "
+        f"folded {d.folded_share:.2g}{rate}.",
     ]
     if d.invalid_points:
         notes.append(f"{d.invalid_points:,} evaluations gave no number and were counted as zero.")
@@ -50,6 +53,22 @@ def as_text(result: "Result") -> str:
     """The table and its footnotes in aligned plain text."""
     notes = (textwrap.fill(note, 100) for note in footnotes(result))
     return "\n".join([aligned(table(result)), "", *notes])
+
+
+def as_html(result: "Result") -> str:
+    """The table and its footnotes for a notebook."""
+    header, *body = ([html.escape(cell) for cell in row] for row in table(result))
+    head = "".join(f"<th>{cell}</th>" for cell in header)
+    rows = "".join(
+        f"<tr><th>{label}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+        for label, *cells in body
+    )
+    notes = "<br>".join(map(html.escape, footnotes(result)))
+    # The classes keep MathJax, in Jupyter and in Sphinx, from reading names as formulas.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table><p>{notes}</p></div>"
+    )
 
 
 def aligned(rows: list[tuple[str, ...]]) -> str:

@@ -64,7 +64,7 @@ class _Encoder:
             return [self.node(item) for item in value]
         if kind is tuple:
             return {"tuple": [self.node(item) for item in value]}
-        if kind is dict:
+        if isinstance(value, dict):
             return {"dict": [[self.node(key), self.node(item)] for key, item in value.items()]}
         if is_listed(kind):
             fields = {name: self.node(getattr(value, name)) for name in _field_names(kind)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowqmc.bijections.box import Box
+from flowqmc.errors import needing_extra
+from flowqmc.targets.adapters.adapted import Adapted, Variables
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.model import Model
 from flowqmc.targets.parameters import Space
@@ -35,6 +38,9 @@ class Target:
         derived: the function returns `(log density, dict)`, and the dict's values are outputs.
         nan_is_zero: count NaN as zero density even where the mass is, instead of raising.
     """
+
+    on_unit_cube = False
+    variables: Variables | None = None  # where an adapter's variables differ from the parameters
 
     def __init__(
         self,
@@ -92,6 +98,46 @@ class Target:
             raise TypeError(f"prior must be a dict or a function, got {type(prior).__name__}")
         target = cls.__new__(cls)
         target._set_up(space, function, names, periodic, vectorized, nan_is_zero)
+        target.on_unit_cube = not isinstance(prior, Mapping)
+        return target
+
+    @classmethod
+    def from_numpyro(
+        cls,
+        model: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        nan_is_zero: bool = False,
+    ) -> "Target":
+        """The posterior of `model(*args, **kwargs)`, with every constant that the evidence needs.
+
+        A point is a dict of the latent sites and the deterministic ones.
+        """
+        from flowqmc.targets.adapters.numpyro_model import adapt
+
+        if not callable(model):
+            raise TypeError(f"model must be a NumPyro model function, got {type(model).__name__}")
+        if not isinstance(args, tuple | list):
+            raise TypeError(f"args must be a tuple, such as (data,); got {type(args).__name__}")
+        return cls._adapted(adapt(partial(model, *args, **(kwargs or {}))), nan_is_zero)
+
+    @classmethod
+    def from_pymc(cls, model: Any, *, nan_is_zero: bool = False) -> "Target":
+        """The posterior of a `pymc.Model`, with every constant that the evidence needs.
+
+        A point is a dict of the free variables and the deterministic ones.
+        """
+        with needing_extra("pymc"):
+            from flowqmc.targets.adapters.pymc_model import adapt
+
+        return cls._adapted(adapt(model), nan_is_zero)
+
+    @classmethod
+    def _adapted(cls, adapted: Adapted, nan_is_zero: bool) -> "Target":
+        target = cls.__new__(cls)
+        target._set_up(adapted.space, adapted.function, None, (), False, nan_is_zero)
+        target.variables = adapted.variables
         return target
 
     @property
@@ -105,7 +151,7 @@ class Target:
     def _set_up(
         self,
         space: Space,
-        function: "_LogDensity | None",
+        function: Callable[[Any], dict[str, Any]] | None,
         names: Sequence[str] | None,
         periodic: Sequence[int | str],
         vectorized: bool,
@@ -118,12 +164,13 @@ class Target:
         self.names = None if names is None else tuple(str(name) for name in names)
         self.vectorized = vectorized
         self.nan_is_zero = nan_is_zero
-        self.on_unit_cube = function is not None and function.from_cube is not None
         if self.names and not len(set(self.names)) == len(self.names) == len(space.bounds):
             raise ValueError(f"expected {len(space.bounds)} distinct names, got {list(self.names)}")
         call = None if function is None else UserFunction(function, vectorized)
         # Both are replaced by their latest examined versions, so that compiled code is reused.
-        self.model = Model(space, call, _periodic_coordinates(space, self.names, periodic))
+        self.model = Model(
+            space, call, _periodic_coordinates(space, self.names, periodic), nan_is_zero
+        )
         self.last_integrand: UserFunction | None = None
 
 

@@ -1,0 +1,1 @@
+"""Models of other libraries as targets. Each module imports its library."""
