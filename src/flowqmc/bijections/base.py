@@ -30,8 +30,8 @@ class Base:
         """The base with unit variance in every direction."""
         return cls(kind, np.ones(dim), np.zeros(dim))
 
-    def widened(self, factor: float | np.ndarray) -> "Base":
-        """This base, stretched by `factor` in all directions or in each."""
+    def widened(self, factor: float) -> "Base":
+        """This base, stretched by `factor`."""
         return replace(self, scale=self.scale * factor)
 
     def from_cube(self, cube: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,8 @@ import numpy as np
 
 from flowqmc.bijections.box import LOG_ROOT_TWO_PI
 
+_KNOTS = (-1.8, -0.6, 0.6, 1.8)
+_SHARPNESS = 1.8
 _LARGEST_EXPONENT = 60.0  # keeps the far tails finite; no mass is left out there
 
 
@@ -146,17 +148,21 @@ def driver_features(y: Any, drivers: int) -> Any:
 
 
 def _features(drivers: list[Any]) -> list[Any]:
-    """Analytic functions of the last driver that span cubics near 0, and grow at most linearly.
+    """The last driver and smooth hinges of it: a spline that goes on in a line beyond the data.
 
     A later driver's slope may vary with the first: a group's mean pulls harder as its spread falls.
     """
     y, xp = drivers[-1], drivers[0].__array_namespace__()
-    t = 2 * xp.arcsinh(y / 2)
-    own = [y, xp.sqrt(9 + y * y) - 3, t, t * t / 4, t * t * t / 16]
+    # Each hinge opens outwards, so that it alone sets the slope of its tail.
+    hinges = [_softplus(_SHARPNESS * np.sign(knot) * (y - knot)) for knot in _KNOTS]
     if len(drivers) == 1:
-        return own
-    s = xp.tanh(drivers[0] / 2)
-    return [*own, y * s, y * s * s, y * s * s * s]
+        return [y, *hinges]
+    return [y, *hinges, *(y * (1 + xp.tanh(drivers[0] - knot)) for knot in (-0.8, 0.4, 1.6))]
+
+
+def _softplus(x: Any) -> Any:
+    xp = x.__array_namespace__()
+    return x.clip(min=0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
 def row_sums(matrix: Any) -> Any:

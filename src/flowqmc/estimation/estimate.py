@@ -65,7 +65,9 @@ def estimate(
     output_tail, top_terms = tail_of(sums.top_terms), sums.peaks[0] / total
     top_weight = float(sums.top_weights.max(initial=0) / total)
     if log_volume is not None:
+        # The points follow the integrand, so the density's own weights say nothing.
         weight_tail, top_weight = Tail(math.nan, 1.0), 0.0
+        effective_size = float(np.fmax.reduce(absolute / top_terms, initial=effective_size))
     stepped = reference.stepped | reference.stepped_density
     floor = (_STEP_POINTS * stepped + output_tail.unseen_points) * top_terms
     floor += precision * spread + 2 * _EPSILON * np.abs(mean)
@@ -103,5 +105,7 @@ def estimate(
 
 
 def _stderr(replicates: np.ndarray) -> np.ndarray:
-    size = np.maximum(np.abs(replicates).max(axis=0), np.finfo(float).tiny)  # keeps squares in range
+    size = np.maximum(
+        np.abs(replicates).max(axis=0), np.finfo(float).tiny
+    )  # keeps squares in range
     return size * (replicates / size).std(axis=0, ddof=1) / math.sqrt(len(replicates))

@@ -22,6 +22,7 @@ from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs, weighted_quantile
 
+_ASTRAY_FACTOR = 3
 _KEPT_POINTS = 2**17
 _KEPT_NUMBERS = 2**23
 _SECONDS_PER_TASK = 0.2
@@ -82,8 +83,11 @@ class Run:
 
     @property
     def astray_mass(self) -> float:
-        """The map's own guess of the mass that it misses in the neck of a funnel."""
-        return self.tally.astray_mass / self.points
+        """The mass that the map may miss in the neck of a funnel.
+
+        The map's own mass there understates it, having been fitted without seeing any.
+        """
+        return _ASTRAY_FACTOR * self.tally.astray_mass / self.points
 
     @cached_property
     def estimate(self) -> Estimate:

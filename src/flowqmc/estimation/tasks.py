@@ -116,6 +116,8 @@ def finite_outputs(
     if finite.all():
         return called.outputs
     faulty = ~finite.all(axis=1) & (mapped.core_weights[rows] > _FAR_OUT)
+    if integrand.log_volume is None:  # a chart for the integrand may lie far out for the density
+        faulty &= evaluation.log_density[rows] > evaluation.log_density.max() - 300
     if faulty.any():
         row = int(np.argmax(faulty))
         column = int(np.argmin(finite[row]))
@@ -134,7 +136,7 @@ def _tally(mapped: Mapped, evaluation: Evaluation, weights: np.ndarray) -> Tally
         return Tally(evaluation.calls, folded)
     core = np.nan_to_num(mapped.core_weights)
     # Deep in a funnel a chart can miss the density altogether, and then no weight is large.
-    astray = in_neck & ~zero & (weights < 0.02 * core * weights.mean())
+    astray = in_neck & ~zero & (weights < 0.3 * core * weights.mean())
     invalid = core * evaluation.faulty
     worst = int(np.argmax(invalid))
     return Tally(

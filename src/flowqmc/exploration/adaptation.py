@@ -28,9 +28,10 @@ class Aims:
     """How far adaptation should go."""
 
     misfit: float
+    ample_share: float  # an effective share of the points at which more charts would not pay
     fewest_charts: int
     most_charts: int
-    curved: bool
+    curve_above: float  # the misfit from which a component may be more than affine
 
 
 @dataclass
@@ -73,7 +74,11 @@ class Adaptation:
             stalled = stalls > (self.misfit > 1)  # a poor fit is measured poorly, so ask twice
             self.settled = stalled or self.misfit < self.aims.misfit
             lacking = len(self.mixture) < self.aims.fewest_charts
-            if may_split and (lacking or (stalled and self.misfit > POOR_MISFIT)):
+            poor = (
+                self.misfit > POOR_MISFIT
+                and latest.effective_size < self.aims.ample_share * len(latest)
+            )
+            if may_split and (lacking or (stalled and poor)):
                 may_split = self._try_splitting(lacking)
                 if may_split:
                     stalls = 0
@@ -95,7 +100,7 @@ class Adaptation:
             own.effective_size > len(own) / 4 for own in by_chart
         ):
             return True
-        curved = self.aims.curved and len(mixture) <= mixture_fit.MOST_CURVED_COMPONENTS
+        curve_above = mixture_fit.curving_threshold(mixture, self.aims.curve_above)
         pieces, components, informative = mixture_fit.pieces_of(mixture, draws), [], True
         for old, piece, own in zip(mixture.components, pieces, by_chart, strict=True):
             telling = (
@@ -104,7 +109,9 @@ class Adaptation:
             informative &= telling or piece.log_mass < draws.log_mass - 7
             if not telling or piece.effective_size < mixture_fit.TELLING_SHARE * len(own):
                 piece = mixture_fit.tempered(own)
-            components.append(mixture_fit.fit_component(old, piece, curved) if len(piece) else old)
+            components.append(
+                mixture_fit.fit_component(old, piece, curve_above) if len(piece) else old
+            )
         self.mixture = mixture_fit.weighed(components, pieces)
         if len(mixture) > self.aims.fewest_charts:
             self.mixture = mixture_fit.pruned(self.mixture, draws)
@@ -120,7 +127,7 @@ class Adaptation:
                 break
             self.density.budget.require()
             grown = mixture_fit.split(grown, draws, most)
-            rival = mixture_fit.refit(grown, draws, self.aims.curved)
+            rival = mixture_fit.refit(grown, draws, self.aims.curve_above)
             if misfit(rival, draws) < to_beat:
                 self.unsplit, self.mixture = self.unsplit or self.mixture, rival
                 return True

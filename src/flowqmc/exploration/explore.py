@@ -83,7 +83,7 @@ class Exploration:
             volume = np.median([peak.log_mass - peak.height for peak in self.search.peaks])
             witnesses.append(Draws(points, heights, heights + volume))
         largest = 0.0
-        for witness in filter(len, (draws.thinned(2048) for draws in witnesses)):
+        for witness in filter(len, (draws.thinned(1024) for draws in witnesses)):
             log_weights = witness.log_density - transport.log_point_density(witness.points)
             missed = witness.log_weights[log_weights - log_mass > math.log(_UNCOVERED_WEIGHT)]
             largest = max(largest, float(np.exp(np.minimum(missed - log_mass, 0)).sum()))
@@ -130,4 +130,4 @@ class Exploration:
         for _ in range(charts - 1):
             if len(mixture) < charts:
                 mixture = mixture_fit.split(mixture, draws, charts)
-        return mixture_fit.refit(mixture, draws, self.aims.curved)
+        return mixture_fit.refit(mixture, draws, self.aims.curve_above)

@@ -1,5 +1,7 @@
 """Fitting a mixture of triangular maps to weighted draws."""
 
+import math
+
 import numpy as np
 
 from flowqmc.bijections.conditional import Form
@@ -16,10 +18,10 @@ from flowqmc.transport.mixture import Mixture
 from flowqmc.weights import effective_size, from_logs
 
 EXACT = 1e-8  # a misfit below this leaves nothing to gain
-MOST_CURVED_COMPONENTS = 8
 TELLING_SHARE = 0.1  # draws whose effective share is lower are tempered before a fit
 
 _NEGLIGIBLE_LOG_MASS = -23.0
+_MOST_CURVED_COMPONENTS = 8
 _MOST_DRIVERS = 3
 _MOST_PARAMETERS = 1500
 _DECISIVE_GAIN = 0.3  # in log likelihood
@@ -52,17 +54,22 @@ def covering(draws: Draws) -> Triangular:
     return moment_frame(draws.points, draws.weights, rough_frame(draws))
 
 
-def refit(mixture: Mixture, draws: Draws, curved: bool) -> Mixture:
+def refit(mixture: Mixture, draws: Draws, curve_above: float = math.inf) -> Mixture:
     """Fit each component to its own piece of the draws; one with too few stays as it is."""
     pieces = pieces_of(mixture, draws)
-    curved = curved and len(mixture) <= MOST_CURVED_COMPONENTS
+    curve_above = curving_threshold(mixture, curve_above)
     components = [
         old
         if piece.effective_size < needed_size(mixture.dim)
-        else fit_component(old, piece, curved)
+        else fit_component(old, piece, curve_above)
         for old, piece in zip(mixture.components, pieces, strict=True)
     ]
     return weighed(components, pieces)
+
+
+def curving_threshold(mixture: Mixture, curve_above: float) -> float:
+    """Many components each cover a small patch, where curvature would not repay its fit."""
+    return curve_above if len(mixture) <= _MOST_CURVED_COMPONENTS else math.inf
 
 
 def pieces_of(mixture: Mixture, draws: Draws) -> list[Draws]:
@@ -76,8 +83,11 @@ def weighed(components: list[Triangular], pieces: list[Draws]) -> Mixture:
     return Mixture.of(components, np.maximum(log_masses, log_masses.max() - 50))
 
 
-def fit_component(old: Triangular, piece: Draws, curved: bool) -> Triangular:
-    """The simplest triangular map that fits `piece` nearly as well as any."""
+def fit_component(old: Triangular, piece: Draws, curve_above: float = math.inf) -> Triangular:
+    """The simplest triangular map that fits `piece` nearly as well as any.
+
+    It is affine unless that leaves a misfit above `curve_above`.
+    """
     dim = len(old.centre)
 
     def fit(frame: Triangular, form: Form) -> Fit:
@@ -91,7 +101,7 @@ def fit_component(old: Triangular, piece: Draws, curved: bool) -> Triangular:
         # Too many correlations to regress, so those of a Hessian may well beat the sample's.
         inherited = fit(Triangular.affine(frame.centre, old.frame), Form())
         best, frame = min((best, frame), (inherited, old), key=lambda pair: pair[0].misfit)
-    if not curved or best.misfit < EXACT:
+    if not best.misfit > curve_above:
         return best.map
     if sample.weights @ row_sums(frame.whiten(sample.points) ** 2) ** 2 > 1.3 * dim * (dim + 2):
         few = piece.thinned(2048)
@@ -100,7 +110,7 @@ def fit_component(old: Triangular, piece: Draws, curved: bool) -> Triangular:
             best = rival
     for order, form in _curved_forms(frame, sample):
         size = parameter_count(dim, form)
-        if size > min(piece.effective_size / 3, _MOST_PARAMETERS) or best.misfit < EXACT:
+        if size > min(piece.effective_size / 3, _MOST_PARAMETERS) or best.misfit < curve_above / 10:
             continue
         rival = fit(Triangular.affine(frame.centre, frame.frame, order), form)
         gain = rival.log_likelihood - best.log_likelihood

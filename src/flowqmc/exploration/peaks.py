@@ -14,7 +14,8 @@ from flowqmc.transport.draws import Draws
 Scatter = Callable[[int, np.random.Generator], np.ndarray]
 
 MAX_PEAKS = 64
-_PASSES = 6
+_PASSES = 24
+_CLIMBS_PER_PEAK = 6
 _MOST_TRIES = {True: 2**14, False: 2**19}  # by whether the density is costly
 _VALLEY_POSITIONS = np.array([0.2, 0.5, 0.8])[:, None, None]
 
@@ -49,13 +50,27 @@ class PeakSearch:
             points = np.vstack([known.points[rows], points])
             heights = np.append(known.log_density[rows], heights)
         self._climb_from(points, heights)
+        fruitless = 0  # climbs since the last new peak
         for _ in range(_PASSES):
             before = len(self.significant)
-            nearby = self._evaluate(self._around_peaks(count // 2))
-            rows = _local_tops(nearby, starts // 2, self.peaks)
-            self._climb_from(nearby.points[rows], nearby.log_density[rows])
-            if len(self.significant) <= before or self.unclaimed:
+            fruitless += self._search_nearby(count // 2, starts // 2)
+            if before > 1:
+                fresh = self._evaluate(scatter(starts, self.rng))
+                fresh = fresh.take(fresh.log_density > -np.inf)
+                self._climb_from(fresh.points, fresh.log_density)
+                fruitless += starts
+            fruitless *= len(self.significant) <= before
+            # One more peak like the others would most likely have turned up in so many climbs.
+            enough = _CLIMBS_PER_PEAK * (before + 1) if before > 1 else 0
+            if self.unclaimed or (len(self.significant) <= before and fruitless >= enough):
                 break
+
+    def _search_nearby(self, count: int, most: int) -> int:
+        """Climb from the most promising of `count` points around the peaks; say from how many."""
+        nearby = self._evaluate(self._around_peaks(count))
+        rows = _local_tops(nearby, most, self.peaks)
+        self._climb_from(nearby.points[rows], nearby.log_density[rows])
+        return len(rows)
 
     @property
     def significant(self) -> list[Peak]:

@@ -69,13 +69,19 @@ class DiscreteMap(eqx.Module):
         """The preimages of `x`, by Newton's method on each step; one of several, in a fold."""
 
         def retreat(field: Any, t: jax.Array, h: jax.Array, x: jax.Array) -> tuple[jax.Array, None]:
-            def refine(_: int, guess: jax.Array) -> jax.Array:
+            def refine(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+                guess, _, turn = state
                 image, jacobians = self._step_with_jacobians(field, t, h, guess, context)
-                misses = (image - x)[..., None]
-                return guess - jnp.linalg.solve(jnp.moveaxis(jacobians, -1, 0), misses)[..., 0]
+                moves = jnp.linalg.solve(jnp.moveaxis(jacobians, -1, 0), (image - x)[..., None])
+                return guess - moves[..., 0], jnp.abs(moves).max(), turn + 1
+
+            def unconverged(state: tuple[jax.Array, ...]) -> jax.Array:
+                # Newton's method squares the error, so the last move need not be tiny itself.
+                return ~(state[1] < jnp.finfo(x.dtype).eps ** 0.5) & (state[2] < _NEWTON_ITERATIONS)
 
             guess = jax.vmap(self._step(field, t + h, -h, context))(x)
-            return jax.lax.fori_loop(0, _NEWTON_ITERATIONS, refine, guess), None
+            start = guess, jnp.array(jnp.inf, x.dtype), jnp.int32(0)
+            return jax.lax.while_loop(unconverged, refine, start)[0], None
 
         return self._scan(retreat, x, reverse=True)[0]
 

@@ -79,6 +79,7 @@ class Goal:
     def points_needed(self, run: Run, excess: float | None = None) -> float:
         """The predicted number of points in all, at the rate that is usual in this dimension."""
         excess = self.excess(run.estimate) if excess is None else excess
+        excess *= min(self.tightest / run.estimate.precision, 1)  # no more points get below that
         # Pilots may have fewer replicates than the final run.
         excess *= math.sqrt(min(run.replicates / DEFAULT_REPLICATES, 1))
         rate = min(0.55 + 1.3 / run.transport.dim, 1.2)

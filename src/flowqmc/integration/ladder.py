@@ -89,7 +89,9 @@ class Ladder:
             self.draws = self.scout.adapt_further(self.run.draws)
             variants = self._variants(self.scout.mixture)
             run = self._pilot(variants[variants.usual], 2 * self.run.n)
-            if self._covers(run) and run.astray_mass <= max(self.run.astray_mass, self.goal.tightest / 3):
+            if self._covers(run) and run.astray_mass <= max(
+                self.run.astray_mass, self.goal.tightest / 3
+            ):
                 self._adopt(run, variants)
 
     def _focus(self) -> None:
@@ -113,7 +115,9 @@ class Ladder:
         draws = self.variants.draws
         if draws is not None and self.scout.misfit > 1e-3:
             single = Mixture.of([mixture_fit.covering(draws)])
-            variants = self._variants(mixture_fit.refit(single, draws, self.scout.aims.curve_above), draws)
+            variants = self._variants(
+                mixture_fit.refit(single, draws, self.scout.aims.curve_above), draws
+            )
             if mixture_fit.misfit(variants.transport.mixture, draws) < 4:
                 self._try(variants)
 
@@ -123,7 +127,9 @@ class Ladder:
         base = self._variants(self._under_flows(draws)).transport
         for attempt in range(3):
             transport = with_flows(self.density, base, draws, method, self.scout.rng, self.progress)
-            variants = Variants(transport, Draws.pooled([draws, self._explore(transport)]), method, 0.0)
+            variants = Variants(
+                transport, Draws.pooled([draws, self._explore(transport)]), method, 0.0
+            )
             run = variants.best(self._pilot, self.goal)
             if not self._covers(run) and method.tuning_steps and method.flow:
                 method = replace(method, tuning_steps=0)
@@ -139,11 +145,11 @@ class Ladder:
     def _under_flows(self, draws: Draws) -> Mixture:
         """The plainest mixture for flows to build on. A bend that only half fits is in their way."""
         if not self.scout.settled:  # adaptation stopped short of the tails
-            return Mixture.of(
-                [mixture_fit.fit_component(mixture_fit.covering(draws), draws)]
-            )
+            return Mixture.of([mixture_fit.fit_component(mixture_fit.covering(draws), draws)])
         mixture = self.scout.exploration.best.unsplit if self.method.charts is None else None
-        mixture = mixture_fit.refit(mixture or self.scout.mixture, draws, self.scout.aims.curve_above)
+        mixture = mixture_fit.refit(
+            mixture or self.scout.mixture, draws, self.scout.aims.curve_above
+        )
         affine = mixture_fit.refit(mixture, draws)
         curved_misfit, affine_misfit = (mixture_fit.misfit(m, draws) for m in (mixture, affine))
         return mixture if curved_misfit < 0.3 * affine_misfit else affine
@@ -158,7 +164,8 @@ class Ladder:
     def _explore(self, transport: Transport) -> Draws:
         """Fresh draws from the maps under heavy-tailed bases, to see their tails."""
         wide = transport.with_bases([exploring_base(transport.dim)] * len(transport.charts))
-        n = 256 * transport.fewest_points if is_costly(self.density) else 2**15
+        n = 2 ** int(math.log2(np.clip(0.5 / wide.seconds, 1024, 2**15)))
+        n = 256 * transport.fewest_points if is_costly(self.density) else n
         return Draws.joined(sample_charts(self.density, wide, n, self.scout.rng))
 
     def _try(self, variants: Variants) -> None:
@@ -206,6 +213,8 @@ class Ladder:
     def _flow_pays(self) -> bool:
         if self.scout.misfit < 1e-5 or self.integrand.log_volume is not None or self.scout.focused:
             return False
+        if not self.scout.settled and self.scout.exploration.known is None:
+            return False  # there are no draws of the whole density to learn from
         cost = flow_seconds(self.density, self.run.transport, self.method)
         if cost > self.density.budget.seconds_left or len(self.run.transport.charts) > 8:
             return False
@@ -250,5 +259,8 @@ class Ladder:
     def _variants(self, mixture: Mixture, draws: Draws | None = None) -> Variants:
         bases = [exploring_base(mixture.dim)] * len(mixture)
         return Variants(
-            Transport.over(mixture, bases, self.density.cuts), draws or self.draws, self.method, self.scout.misfit
+            Transport.over(mixture, bases, self.density.cuts),
+            draws or self.draws,
+            self.method,
+            self.scout.misfit,
         )

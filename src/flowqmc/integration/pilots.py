@@ -33,13 +33,14 @@ class Variants:
     transport: Transport
     draws: Draws | None
     method: Method
+    misfit: float
     _bases: dict[BaseName, list[Base]] = field(default_factory=dict)
 
     @property
     def usual(self) -> Setting:
         """What mostly wins in this dimension."""
         dim = _widened_dim(self.transport.charts[0], self.transport.dim)
-        level = 2 if dim <= 2 else 1 if dim <= 12 else 0
+        level = 2 if dim <= 2 else 1 if dim <= 4 or self.misfit > 1e-3 * dim else 0
         points = "lattice" if self.transport.dim <= 4 else "sobol"
         return Setting(self.method.base or "normal", level, self.method.points or points)
 
@@ -51,7 +52,7 @@ class Variants:
             )
         else:
             bases = [
-                base.widened(_widening(chart, transport.dim, setting.level))
+                _widened(base, chart, setting.level)
                 for base, chart in zip(self._fitted(setting.base), transport.charts, strict=True)
             ]
         return replace(transport.with_bases(bases), point_set=setting.points)
@@ -118,7 +119,12 @@ def _widened_dim(chart: Chart, dim: int) -> int:
     return chart.flow.active if chart.flow else dim
 
 
-def _widening(chart: Chart, dim: int, level: int) -> np.ndarray:
-    """Levels are finer in more dimensions, where widening costs more and gains less."""
+def _widened(base: Base, chart: Chart, level: int) -> Base:
+    """In few dimensions a wider base makes the integrand vanish on the faces of the cube. In many
+    that costs too much, and levels mostly add to the tails, beyond what the fit could see."""
+    dim = len(base.scale)
     widened = _widened_dim(chart, dim)
-    return np.where(np.arange(dim) < widened, np.exp(0.3 * level * min(2 / widened, 1) ** 1.1), 1.0)
+    level_of = level * (np.arange(dim) < widened)
+    scale = base.scale * np.exp(0.3 * level_of * min(2 / widened, 1) ** 1.4)
+    tail = np.sqrt(base.tail**2 + level_of * (widened > 3) * 0.12 / np.sqrt(widened))
+    return Base(base.kind, scale, tail)

@@ -46,18 +46,7 @@ class Scout:
         self.density, self.f, self.method = density, f, method
         self.rng = np.random.default_rng([seed, 2])
         self.focused = False
-        # Each round costs about as much as the estimate itself would at a loose tolerance.
-        frugal = min(0.5, 30 * goal.tightest) if goal.n is None else 0.02
-        self.aims = Aims(
-            frugal
-            if is_costly(density)
-            else min(frugal, 10 * goal.tightest)
-            if goal.n is None
-            else 1e-7,
-            method.charts or 1,
-            method.charts or MAX_PEAKS,
-            method.curved,
-        )
+        self.aims = _aims(goal, method, is_costly(density))
         self._integrand: Integrand | None = None
         self.exploration = Exploration(density, self.aims, self.rng)
 
@@ -272,3 +261,14 @@ class Scout:
             return True
         points = self.draws.points[systematic_resample(self.draws.weights, _PROBES)]
         return self.density.check_at_mass(points)[1]
+
+
+def _aims(goal: Goal, method: Method, costly: bool) -> Aims:
+    """A closer fit is worth having only if the estimate will take many points."""
+    if costly:  # rounds are dear, and arithmetic is not
+        misfit, curve_above = min(0.5, 30 * goal.tightest) if goal.n is None else 0.02, 1e-4
+    else:
+        misfit = curve_above = min(0.1, 10 * goal.tightest) if goal.n is None else 1e-7
+    ample_share = 1.0 if costly or goal.n else max(0.1, 5e-7 / goal.tightest**2)
+    curve_above = curve_above if method.curved else math.inf
+    return Aims(misfit, ample_share, method.charts or 1, method.charts or MAX_PEAKS, curve_above)

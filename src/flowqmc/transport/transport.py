@@ -24,6 +24,7 @@ class Mapped(NamedTuple):
     sign: np.ndarray | float
     latent: np.ndarray
     log_base: np.ndarray
+    narrowing: np.ndarray  # the log of the chart's volume at its centre over that at the point
 
     def log_weights(self, log_density: np.ndarray) -> np.ndarray:
         """log |weight|, which is -inf also where the map overflowed."""
@@ -122,15 +123,16 @@ class Transport(Saveable):
         The weights of n 2^-depth points from each chart, summed and divided by n, estimate the
         density's mass.
         """
-        chart = self.charts[index]
+        chart, component = self.charts[index], self.mixture.components[index]
         with np.errstate(all="ignore"):
             latent, log_base = chart.base.from_cube(cube)
             z, log_flow, sign = chart.flow.forward(latent) if chart.flow else (latent, 0.0, 1.0)
-            points, log_jacobian = self.mixture.components[index].forward(z)
+            points, log_jacobian = component.forward(z)
             log_factor = log_jacobian + log_flow - log_base + chart.depth * np.log(2)
             if len(self.charts) > 1:
                 log_factor += self.mixture.log_responsibilities(points)[index]
-        return Mapped(points, log_factor, sign, latent, log_base)
+            narrowing = component.forward(np.zeros((1, self.dim)))[1] - log_jacobian
+        return Mapped(points, log_factor, sign, latent, log_base, narrowing)
 
     def pull(self, index: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The base points that one chart sends to `points`, and the log Jacobian of that step."""
