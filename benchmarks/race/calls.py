@@ -1,9 +1,10 @@
 """The relative error of an integral after 500,000 calls, beside vegas and SciPy's qmc_quad.
 
 Errors are RMSEs over seeds, against the exact value or else the reference sampler's, and cannot be
-resolved below that truth's own error. Every call counts, fitting included. The peers integrate over
-the prior's cube. All run the same NumPy code, except that flowqmc takes the option in JAX. The lead
-is over the better peer.
+resolved below that truth's own error. Every call counts, fitting included; vegas tends to stop a
+little short of the budget, and qmc_quad gets 2^19. The peers integrate over the prior's cube. All
+run the same NumPy code, except that flowqmc takes the option in JAX. The lead is over the better
+peer.
 """
 
 from benchmarks.harness import Study, median, rms
@@ -33,6 +34,8 @@ def tabulate(records):
                 errors[column] = rms([run["error"] for run in runs])
                 row |= {f"{column} error": errors[column], f"{column} (s)": median(runs, "seconds")}
                 truth_stderr = runs[0]["truth_stderr"]
+                if "reliable" in runs[0]:
+                    row["reliable"] = f"{sum(run['reliable'] for run in runs)} of {len(runs)}"
         if (ours := errors.pop("flowqmc", None)) and errors:
             row["lead"] = min(errors.values()) / ours
         if row:

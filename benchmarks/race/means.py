@@ -28,6 +28,7 @@ def measure(name, column, seed, options):
 
 def draw(records):
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
     names = [name for name in NAMES if any(records.of(name, column) for column in CONTESTANTS)]
     rows, columns = -(-len(names) // 3), min(len(names), 3)
@@ -37,10 +38,10 @@ def draw(records):
         _draw_panel(axes, records, name)
     for axes in grid[len(names) :]:
         axes.remove()
-    legend = {}
-    for axes in figure.axes:
-        legend |= zip(*axes.get_legend_handles_labels()[::-1], strict=True)
-    figure.legend(legend.values(), legend, loc="outside upper center", ncols=5, frameon=False)
+    keys = [Line2D([], [], marker="o", color=c, label=label) for label, c in COLOURS.items()]
+    keys.append(Line2D([], [], linestyle=":", color="0.3", label="extrapolated"))
+    keys.append(Line2D([], [], color="0.8", label="the reference's own error"))
+    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     figure.supxlabel("seconds from starting Python")
     figure.supylabel("RMS error of the means, in posterior sd")
     return figure
@@ -55,15 +56,14 @@ def _draw_panel(axes, records, name):
         if not marks:
             continue
         seconds, errors = np.transpose([(m["seconds"], rms(m["errors"])) for m in marks])
-        axes.loglog(seconds, errors, "o-", markersize=4, color=COLOURS[label], label=label)
-        if marks[-1]["claimed"] > min(OURS) and label in PEERS:
+        axes.loglog(seconds, errors, "o-", markersize=4, color=COLOURS[label])
+        if label in PEERS and marks[-1]["claimed"] > min(OURS):
             tols = np.geomspace(marks[-1]["claimed"], min(OURS), 30)
             later = [timing.finish(marks, tol).seconds for tol in tols]
             axes.loglog(later, errors[-1] * tols / tols[0], ":", color=COLOURS[label])
     reference = references.sampled(name)
     resolution = rms(np.divide(reference["mean_stderr"], reference["sd"]))
-    axes.plot([], [], ":", color="0.3", label="extrapolated")
-    axes.axhline(resolution, color="0.8", zorder=0, label="the reference's own error")
+    axes.axhline(resolution, color="0.8", zorder=0)
     axes.set_title(name, fontsize="medium")
 
 

@@ -66,7 +66,7 @@ def add_options(parser):
     parser.add_argument(
         "--patience",
         type=float,
-        default=5.0,
+        default=3.0,
         help="seconds for which a peer draws its final sample before the rest is extrapolated",
     )
 
