@@ -61,7 +61,7 @@ def estimate(
     spread = np.where(unsettled | (log_volume == math.inf), 1.25 * absolute, spread)
 
     # Each floor is a number of points, times the most that one point contributed.
-    precision = max(precision, 64 * _EPSILON + 4 * _EPSILON * abs(log_evidence))
+    precision = max(precision, _EPSILON * (64 + 4 * np.nan_to_num(abs(log_evidence), posinf=0)))
     output_tail, top_terms = tail_of(sums.top_terms), sums.peaks[0] / total
     top_weight = float(sums.top_weights.max(initial=0) / total)
     if log_volume is not None:

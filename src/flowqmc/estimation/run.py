@@ -12,6 +12,7 @@ from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.estimation.estimate import Estimate, estimate
 from flowqmc.estimation.invalid import lost_mass
 from flowqmc.estimation.sums import Sums, Tally
+from flowqmc.estimation.tails import Tail
 from flowqmc.estimation.tasks import Job, Kept, Reference, Task, finite_outputs, run_task
 from flowqmc.points import cube_points
 from flowqmc.targets.batches import is_pointwise
@@ -96,7 +97,10 @@ class Run:
         if self.tally.zero_mass > _WALL_MASS * self.points:
             reference = replace(reference, stepped_density=True)
         precision = max(self.density.resolution, self.lost_mass, self.astray_mass)
-        return estimate(self.sums, self.n, reference, precision, self.job.integrand.log_volume)
+        found = estimate(self.sums, self.n, reference, precision, self.job.integrand.log_volume)
+        if self.tally.overflow_mass > _WALL_MASS * self.points:  # the tail is beyond measuring
+            return replace(found, output_tail=Tail(math.inf, math.inf, math.inf))
+        return found
 
     @property
     def sample(self) -> Kept:
@@ -186,7 +190,7 @@ def look_at_outputs(density: Density, integrand: Integrand, transport: Transport
             # Far out, bounds and underflow make ties that are no steps.
             rows = np.flatnonzero((evaluation.log_density > -np.inf) & (mapped.core_weights > 1e-2))
             if len(rows):
-                outputs.append(finite_outputs(integrand, evaluation, mapped, rows))
+                outputs.append(finite_outputs(integrand, evaluation, mapped, rows)[0])
                 log_weights.append(mapped.log_weights(evaluation.log_density)[rows])
                 values.append(evaluation.user_log_density[rows])
     if not outputs:

@@ -18,6 +18,7 @@ class Tally:
     # The rest are sums of the weights that undo the widening, so far-out points hardly count.
     zero_mass: float = 0.0
     astray_mass: float = 0.0  # where a chart narrows sharply, and misses the density
+    overflow_mass: float = 0.0  # where an output is not finite
     invalid_mass: float = 0.0
     worst_invalid_mass: float = 0.0
     worst_invalid_point: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -30,6 +31,7 @@ class Tally:
             folded=self.folded + other.folded,
             invalid=self.invalid + other.invalid,
             astray_mass=self.astray_mass + other.astray_mass,
+            overflow_mass=self.overflow_mass + other.overflow_mass,
             zero_mass=self.zero_mass + other.zero_mass,
             invalid_mass=self.invalid_mass + other.invalid_mass,
         )

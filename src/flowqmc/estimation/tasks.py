@@ -1,11 +1,12 @@
 """The unit of work: one index range of one chart, for some replicates. It can run anywhere."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.estimation.sums import Sums, Tally
 from flowqmc.points import cube_points
@@ -81,9 +82,17 @@ def run_task(job: Job, task: Task) -> Outcome:
         log_weights = mapped.log_weights(evaluation.log_density)
         log_scale = float(log_weights.max())
         weights = np.nan_to_num(np.exp(log_weights - log_scale)) * mapped.sign
+        overflow_mass = 0.0
         sums = Sums.empty(replicates, job.integrand.layout.size, log_scale)
         for rows in job.integrand.row_blocks(weights != 0):
-            outputs = finite_outputs(job.integrand, evaluation, mapped, rows, task.deadline)
+            try:
+                outputs, dropped = finite_outputs(
+                    job.integrand, evaluation, mapped, rows, task.deadline
+                )
+                overflow_mass += dropped
+            except (OutOfBudget, Interrupted) as stop:
+                stop.calls = evaluation.calls  # those of the density, not of f
+                raise
             deviations = np.subtract(outputs.T, job.reference.centre[:, None], order="C")
             block = Sums.of(
                 log_scale, weights[rows], deviations, owners[rows], replicates, job.reference.units
@@ -100,7 +109,9 @@ def run_task(job: Job, task: Task) -> Outcome:
             log_weights[rows],
             replicate,
         )
-    return Outcome(sums, _tally(mapped, evaluation, weights), kept)
+    return Outcome(
+        sums, replace(_tally(mapped, evaluation, weights), overflow_mass=overflow_mass), kept
+    )
 
 
 def finite_outputs(
@@ -109,12 +120,15 @@ def finite_outputs(
     mapped: Mapped,
     rows: np.ndarray,
     deadline: float = math.inf,
-) -> np.ndarray:
-    """The outputs at `rows`. One that is not finite counts as 0 far out, and is an error elsewhere."""
+) -> tuple[np.ndarray, float]:
+    """The outputs at `rows`, and the core weight of the points at which some were not finite.
+
+    Such an output counts as 0 far out, and is an error where the mass is.
+    """
     called = integrand(evaluation, rows, deadline)
     finite = np.isfinite(called.outputs)
     if finite.all():
-        return called.outputs
+        return called.outputs, 0.0
     faulty = ~finite.all(axis=1) & (mapped.core_weights[rows] > _FAR_OUT)
     if integrand.log_volume is None:  # a chart for the integrand may lie far out for the density
         faulty &= evaluation.log_density[rows] > evaluation.log_density.max() - 300
@@ -126,7 +140,9 @@ def finite_outputs(
             f"{len(rows)} points where the mass is: it is {called.outputs[row, column]} at "
             f"{describe(rows_of(evaluation.point, rows[row]))}"
         )
-    return np.where(finite, called.outputs, 0.0)
+    return np.where(finite, called.outputs, 0.0), float(
+        mapped.core_weights[rows] @ ~finite.all(axis=1)
+    )
 
 
 def _tally(mapped: Mapped, evaluation: Evaluation, weights: np.ndarray) -> Tally:

@@ -19,6 +19,7 @@ POOR_MISFIT = 0.3  # above this, more components are tried
 
 _MOST_ROUNDS = 40
 _POOLED_ROUNDS = 5
+_LARGEST_SCALE = 1e40
 _STALE_ROUNDS = 6
 _SETTLING_SHARE = 0.03
 
@@ -62,7 +63,7 @@ class Adaptation:
             previous_misfit = self.misfit
             previous_mass = self.rounds[-1].log_mass if self.rounds else math.nan
             informative, latest = self.step(), self.rounds[-1]
-            if not latest.effective_size:
+            if not latest.effective_size or self._has_run_away():
                 return
             if not informative:
                 progress = latest.log_mass + 2 * math.log(latest.effective_size)
@@ -90,7 +91,7 @@ class Adaptation:
         """One round. Returns whether it told enough of every component for a full fit."""
         by_chart = explore_charts(self.density, self.mixture, self._round_size(), self.rng)
         self.rounds.append(Draws.joined(by_chart))
-        with one_blas_thread():
+        with one_blas_thread(), np.errstate(all="ignore"):
             return bool(self.draws.effective_size) and self._learn(by_chart)
 
     def _learn(self, by_chart: list[Draws]) -> bool:
@@ -116,6 +117,10 @@ class Adaptation:
         if len(mixture) > self.aims.fewest_charts:
             self.mixture = mixture_fit.pruned(self.mixture, draws)
         return informative
+
+    def _has_run_away(self) -> bool:
+        """An improper density draws the mixture outwards for ever."""
+        return not all(np.abs(c.frame).max() < _LARGEST_SCALE for c in self.mixture.components)
 
     def _try_splitting(self, forced: bool) -> bool:
         draws, grown = self.draws, self.mixture

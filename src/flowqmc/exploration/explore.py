@@ -29,6 +29,7 @@ class Exploration:
     known: Draws | None = None  # draws from elsewhere, with weights that sum to 1
     patient: bool = True  # whether to keep looking for a first point of positive density
     attempts: list[Adaptation] = field(default_factory=list)
+    witnesses: list[Draws] = field(default_factory=list)  # draws from outside the attempts
 
     def __post_init__(self) -> None:
         self.search = PeakSearch(self.density, self.rng, self.patient)
@@ -37,12 +38,14 @@ class Exploration:
         """Search for peaks, then adapt a mixture from one start after another until one is good."""
         with self.density.budget.phase(0.5):
             self.search.run(scatter, self.known)
+        if self.search.scattered is None:
+            return
         for start in self._starts():
             self.attempts.append(attempt := Adaptation(self.density, start, self.aims, self.rng))
             attempt.run(_FIRST_PATIENCE)
             if self.best.settled and self.best.misfit < _TOLERABLE_MISFIT:
                 return
-        if not self.best.settled:
+        if self.attempts and not self.best.settled:
             self.best.run()
 
     def restart_from(self, known: Draws) -> None:
@@ -57,24 +60,25 @@ class Exploration:
         """Of the attempts that found nearly all the mass that any did, the one that fits best."""
         attempts = [attempt for attempt in self.attempts if attempt.rounds]
         if not attempts:
-            return Adaptation(self.density, next(self._starts()), self.aims, self.rng)
+            return Adaptation(self.density, self._guess(), self.aims, self.rng)
         lowest = max(
             a.draws.log_mass - 4 / (a.draws.effective_size + 1e-9) ** 0.5 for a in attempts
         )
         complete = [a for a in attempts if a.draws.log_mass >= lowest - 0.02]
         return min(complete, key=lambda a: (not a.settled, a.misfit * len(a.mixture) ** 0.25))
 
-    def weigh_peaks(self) -> Adaptation:
+    def weigh_peaks(self) -> Draws:
         """One round from the Gaussians of all the peaks, with no adapting."""
         mixture = self._peak_mixture()
         size = 2 ** math.ceil(math.log2(len(mixture) * (128 if is_costly(self.density) else 4096)))
-        draws = Draws.joined(explore_charts(self.density, mixture, min(size, 2**16), self.rng))
-        return Adaptation(self.density, mixture, self.aims, self.rng, [draws])
+        return Draws.joined(explore_charts(self.density, mixture, min(size, 2**15), self.rng))
 
     def uncovered_mass(self, transport: Transport) -> float:
         """The largest share of the mass that any of our searches found out of the map's reach."""
-        witnesses = [draws for a in self.attempts for draws in (a.rounds[:1] + a.rounds[1:][-1:])]
-        if not witnesses or (log_mass := self.best.draws.log_mass) == -math.inf:
+        rounds = [draws for a in self.attempts for draws in (a.rounds[:1] + a.rounds[1:][-1:])]
+        if not (witnesses := rounds + self.witnesses):
+            return 0.0
+        if (log_mass := (self.best.draws if rounds else witnesses[0]).log_mass) == -math.inf:
             return 0.0
         if (known := self.known) is not None:
             witnesses.append(Draws(known.points, known.log_density, known.log_weights + log_mass))
@@ -90,29 +94,36 @@ class Exploration:
         return min(largest, 1.0)
 
     def _starts(self) -> Iterator[Mixture]:
+        """Mixtures to adapt from, the most promising first."""
+        known, aims = self.known, self.aims
+        if known is not None and known.effective_size < mixture_fit.needed_size(self.density.dim):
+            known = None
         peaks = self._peak_mixture() if self.search.peaks else None
-        known = self.known.thinned(len(self.known)) if self.known is not None else None
-        enough = known is not None and known.effective_size >= mixture_fit.needed_size(
-            self.density.dim
-        )
-        if peaks is not None and len(peaks) > self.aims.most_charts:
-            # Too few charts for the modes: cover draws from all of them instead.
-            weighed = self.weigh_peaks().draws
+        if peaks is not None and (len(peaks) > aims.most_charts or self.search.unclaimed):
+            # More peaks than charts, or the endless peaks of a ridge: try to cover them together.
+            self.witnesses.append(weighed := self.weigh_peaks())
+            draws = known or mixture_fit.tempered(weighed)
             yield self._covering(
-                known if known is not None and enough else weighed, self.aims.most_charts
+                draws, min(aims.most_charts, 2 if aims.fewest_charts == 1 else len(peaks))
             )
-        elif peaks is not None and not (
-            enough and len(peaks) == 1 and self._disagree(peaks, known)
-        ):
+        elif peaks is not None and not (known and len(peaks) == 1 and self._disagree(peaks, known)):
             yield peaks
             peaks = None
-        if known is not None and enough:
-            yield self._covering(known, self.aims.fewest_charts)
-        if peaks is not None and len(peaks) <= self.aims.most_charts:
+        if known is not None and not self.witnesses:
+            yield self._covering(known, aims.fewest_charts)
+        if peaks is not None and len(peaks) <= aims.most_charts:
             yield peaks
-        found = self.search.scattered if known is None else known
-        if found is not None:
-            yield Mixture.of([mixture_fit.covering(mixture_fit.tempered(found))])
+        yield self._broad()
+
+    def _guess(self) -> Mixture:
+        """The best that can be said with no more evaluations."""
+        fits = 0 < len(self.search.significant) <= self.aims.most_charts
+        return self._peak_mixture() if fits else self._broad()
+
+    def _broad(self) -> Mixture:
+        found = self.known or self.search.scattered
+        assert found is not None
+        return Mixture.of([mixture_fit.covering(mixture_fit.tempered(found))])
 
     def _peak_mixture(self) -> Mixture:
         peaks = self.search.significant

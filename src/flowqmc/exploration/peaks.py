@@ -10,6 +10,7 @@ from flowqmc.exploration.climb import Climbers, climb
 from flowqmc.exploration.laplace import Peak, summit
 from flowqmc.targets.density import LogDensity, is_costly
 from flowqmc.transport.draws import Draws
+from flowqmc.weights import systematic_resample
 
 Scatter = Callable[[int, np.random.Generator], np.ndarray]
 
@@ -46,7 +47,8 @@ class PeakSearch:
         rows = np.append(rows, self.rng.permutation(others)[: starts - len(rows)])
         points, heights = found.points[rows], found.log_density[rows]
         if known is not None:
-            rows = self.rng.permutation(np.flatnonzero(known.log_density > -np.inf))[: starts // 2]
+            order = self.rng.permutation(len(known))
+            rows = np.unique(order[systematic_resample(known.weights[order], starts // 2)])
             points = np.vstack([known.points[rows], points])
             heights = np.append(known.log_density[rows], heights)
         self._climb_from(points, heights)

@@ -160,7 +160,8 @@ def fit_transport(
 
 @contextmanager
 def _density(target: Target, budget: Budget, executor: Workers) -> Iterator[Density]:
-    with pins.released(), running_on(executor) as runner:
+    # Widened tails overflow by design, and each such value is dealt with where it is used.
+    with pins.released(), running_on(executor) as runner, np.errstate(all="ignore"):
         density = Density(target, budget, runner)
         if executor is not None:
             check_workers(density)
@@ -183,8 +184,9 @@ def _climbed(
     budget = scout.density.budget
     scout.explore(known, share)
     try:
-        with budget.overtime(_SET_UP_SECONDS):
-            ladder = Ladder(scout, goal, seed, replicates, display)
+        ladder = budget.insist(
+            lambda: Ladder(scout, goal, seed, replicates, display), _SET_UP_SECONDS
+        )
     except OutOfBudget as stop:
         raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
     with budget.phase(share):

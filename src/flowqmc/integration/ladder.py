@@ -13,6 +13,7 @@ from flowqmc.integration.goal import Goal
 from flowqmc.integration.method import Method
 from flowqmc.integration.pilots import Variants, pilot_error
 from flowqmc.integration.scouting import Scout
+from flowqmc.integration.verdict import mass_at_bounds
 from flowqmc.progress import Progress
 from flowqmc.targets.density import Density, is_costly
 from flowqmc.transport.draws import Draws
@@ -76,7 +77,8 @@ class Ladder:
         transport = self.run.transport
         uncovered = self.scout.exploration.uncovered_mass(transport)
         settled = self.scout.settled or (transport.has_flow and self._is_sound(self.run))
-        survey = Survey(self.density.signature, uncovered, settled, tuple(self.earlier))
+        at_bounds = 0.0 if self.scout.draws is None else mass_at_bounds(self.run, self.scout.draws)
+        survey = Survey(self.density.signature, uncovered, settled, tuple(self.earlier), at_bounds)
         return replace(transport, survey=survey)
 
     def _mend_tails(self) -> None:
@@ -89,9 +91,7 @@ class Ladder:
             self.draws = self.scout.adapt_further(self.run.draws)
             variants = self._variants(self.scout.mixture)
             run = self._pilot(variants[variants.usual], 2 * self.run.n)
-            if self._covers(run) and run.astray_mass <= max(
-                self.run.astray_mass, self.goal.tightest / 3
-            ):
+            if self._covers(run):
                 self._adopt(run, variants)
 
     def _focus(self) -> None:
@@ -245,7 +245,7 @@ class Ladder:
         """Whether a new map still finds the old one's evidence, and reaches the same draws."""
         new, old = run.estimate, self.run.estimate
         allowed = 6 * math.hypot(new.log_evidence_stderr, old.log_evidence_stderr) + 1e-3
-        if new.log_evidence < old.log_evidence - allowed:
+        if not new.log_evidence > old.log_evidence - allowed:
             return False
         before, after = (
             self.scout.exploration.uncovered_mass(r.transport) for r in (self.run, run)

@@ -60,19 +60,24 @@ class Scout:
                 self.exploration = Exploration(
                     explored, self.aims, self.rng, self._clear_of_cuts(known, explored)
                 )
-                self._run(self.exploration.run)
+                self._run_exploration()
                 if self._confirm():
                     break
             self._sample_if_stuck()
         if not (self.exploration.attempts or self.exploration.search.scattered):
-            raise BudgetError("the budget ran out before the density had been looked at; raise it")
+            if density.budget.interrupted:
+                raise KeyboardInterrupt
+            raise BudgetError(
+                f"the budget ran out after {density.budget.evaluations} evaluations, before the "
+                "mass was found; allow for at least 2,000"
+            )
 
     def survey(self, share: float) -> None:
         """Search for peaks and weigh them, as a check on a map that was fitted elsewhere."""
         self.exploration = Exploration(self._to_explore(), self.aims, self.rng)
         with self.density.budget.phase(share):
             self._run(self.exploration.search.run)
-            self.exploration.attempts.append(self.exploration.weigh_peaks())
+            self.exploration.witnesses.append(self.exploration.weigh_peaks())
 
     @property
     def mixture(self) -> Mixture:
@@ -200,6 +205,17 @@ class Scout:
         self._integrand = integrand = Integrand.examine(density.target, self.f, probes)
         return Focused.on_plain_integral(density, integrand, self.rng)
 
+    def _run_exploration(self) -> None:
+        """An integrand that is zero wherever we look leaves only its box, if that is finite."""
+        try:
+            self._run(self.exploration.run)
+        except NoSupport:
+            is_finite = np.isfinite(self.density.model.space.bounds).all()
+            if self.exploration.density is self.density or not is_finite:
+                raise
+            self.exploration = Exploration(self.density, self.aims, self.rng)
+            self._run(self.exploration.run)
+
     def _run(self, search: Callable[..., None]) -> None:
         try:
             search(self.density.scatter)
@@ -239,10 +255,13 @@ class Scout:
             points = density.centre_periodic(known.points, known.weights)
             return Draws(points, explored.log_prob(points), known.log_weights)
         search = PeakSearch(explored, self.rng)
-        self._run(search.run)
-        peaks = search.significant
-        centres = np.array([peak.gaussian.centre for peak in peaks])
-        density.centre_periodic(centres, from_logs(np.array([peak.log_mass for peak in peaks])))
+        with density.budget.phase(0.3):
+            self._run(search.run)
+        if peaks := search.significant:
+            centres = np.array([peak.gaussian.centre for peak in peaks])
+            density.centre_periodic(centres, from_logs(np.array([p.log_mass for p in peaks])))
+        elif search.scattered is not None:
+            density.centre_periodic(search.scattered.points, search.scattered.weights)
         return None
 
     def _sample_if_stuck(self) -> None:

@@ -82,15 +82,17 @@ def run_to_goal(
 def _begin(run: Run, n: int) -> None:
     """The first points, which may slightly overrun the time: there is no estimate without them."""
     budget = run.density.budget
-    if budget.interrupted or budget.deadline < math.inf:
-        n = min(n, 4 * run.transport.fewest_points)
+
+    def size() -> int:
+        is_hurried = budget.interrupted or budget.deadline < math.inf
+        return min(n, 4 * run.transport.fewest_points) if is_hurried else n
+
     try:
-        with budget.overtime(_GRACE_SECONDS):
-            run.extend(n)
+        budget.insist(lambda: run.extend(size()), _GRACE_SECONDS)
     except OutOfBudget:
         raise BudgetError(
-            f"max_seconds is too small: it ran out before the {n * run.replicates} evaluations "
-            "that the first estimate needs"
+            f"max_seconds is too small: it ran out before the {size() * run.replicates} "
+            "evaluations that the first estimate needs"
         ) from None
 
 

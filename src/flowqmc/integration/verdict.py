@@ -8,6 +8,7 @@ import numpy as np
 
 from flowqmc.estimation.estimate import Estimate
 from flowqmc.estimation.run import Run
+from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Survey
 
 _FEWEST_EFFECTIVE_POINTS = 100
@@ -70,7 +71,7 @@ class Diagnostics:
 def diagnose(run: Run, survey: Survey, history: list[Level], tolerance: float) -> Diagnostics:
     """The diagnostics of a finished run."""
     estimate, layout = run.estimate, run.job.integrand.layout
-    reasons = own_doubts(estimate, tolerance) + _bound_doubts(run)
+    reasons = own_doubts(estimate, tolerance) + _bound_doubts(run, survey)
     return Diagnostics(
         reasons=tuple(reasons + _survey_doubts(estimate, survey)),
         n=run.n,
@@ -108,16 +109,23 @@ def own_doubts(estimate: Estimate, tolerance: float) -> list[str]:
             "pass draws as samples=."
         )
     elif estimate.log_evidence_stderr * math.sqrt(len(estimate.replicate_means)) > 0.5:
-        doubts.append("The replicates disagree by over half the evidence. Allow more evaluations.")
+        doubts.append(
+            "The replicates disagree by over half the evidence. Check that the density is proper, "
+            "and allow more evaluations."
+        )
     return doubts
 
 
-def _bound_doubts(run: Run) -> list[str]:
-    if run.job.integrand.log_volume is not None:
-        return []
-    draws = run.draws.thinned(4096)
-    share = draws.weights @ run.job.model.touches_bounds(draws.points, run.transport.cuts)
-    if share < 1e-4:
+def mass_at_bounds(run: Run, draws: Draws) -> float:
+    """The share of `draws` that lie too close to a bound for float64 to tell where they are."""
+    draws = draws.thinned(4096)
+    return float(draws.weights @ run.job.model.touches_bounds(draws.points, run.transport.cuts))
+
+
+def _bound_doubts(run: Run, survey: Survey) -> list[str]:
+    # A plain integral's own weights ignore the integrand, but those of the survey did not.
+    is_plain = run.job.integrand.log_volume is not None
+    if (survey.mass_at_bounds if is_plain else mass_at_bounds(run, run.draws)) < 1e-4:
         return []
     return [
         "Some of the mass lies closer to a bound than float64 can resolve. Check that the density "

@@ -13,6 +13,7 @@ from flowqmc.storage.format import Saveable
 from flowqmc.transport.latent_flow import LatentFlow
 from flowqmc.transport.mixture import Mixture
 
+_FARTHEST = 1e100  # points beyond this get no weight, so that their squares stay finite
 _SECONDS_PER_COORDINATE = 1.5e-8
 
 
@@ -58,6 +59,7 @@ class Survey:
     uncovered_mass: float = 0.0
     settled: bool = True
     earlier_log_evidence: tuple[tuple[float, float], ...] = ()
+    mass_at_bounds: float = 0.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,6 +133,7 @@ class Transport(Saveable):
             log_factor = log_jacobian + log_flow - log_base + chart.depth * np.log(2)
             if len(self.charts) > 1:
                 log_factor += self.mixture.log_responsibilities(points)[index]
+            log_factor[~(np.abs(points) @ np.ones(self.dim) < _FARTHEST)] = -np.inf
             narrowing = component.forward(np.zeros((1, self.dim)))[1] - log_jacobian
         return Mapped(points, log_factor, sign, latent, log_base, narrowing)
 
