@@ -47,7 +47,7 @@ def tabulate(records):
         }
         if quick:
             row |= {
-                "our calls": round(median(quick, "calls")),
+                "our calls": int(median(quick, "calls")),
                 "times fewer": min(calls.values()) / median(quick, "calls"),
                 "RMSE": rms([run["error"] for run in quick]),
             }

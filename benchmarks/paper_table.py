@@ -15,7 +15,7 @@ from flowqmc.problems import get_problem
 
 DRAWS = 20_000
 REPLICATES = 32
-POINTS = dict.fromkeys(("banana", "square", "mixture2", "needle", "warped"), 8192)
+POINTS: dict[str, int] = dict.fromkeys(("banana", "square", "mixture2", "needle", "warped"), 8192)
 POINTS |= dict.fromkeys(("mixture30", "bananas10", "turned30"), 16384)
 METHODS = {
     "defaults": fq.Method(),
@@ -30,7 +30,7 @@ FACTORS = {
     "square": {"defaults": (500, 500), "one_flow": (4, 4)},
     "mixture30": {"defaults": (15, 8), "one_flow": (10, 5)},
 }
-CEILINGS = dict.fromkeys(("mixture2", "needle", "warped"), (1e-5, 3e-5))
+CEILINGS: dict[str, tuple] = dict.fromkeys(("mixture2", "needle", "warped"), (1e-5, 3e-5))
 CEILINGS["turned30"] = (2e-3, np.inf)
 
 

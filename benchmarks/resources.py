@@ -11,6 +11,7 @@ import resource
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def through_a_flow(name, points, seed):
 def demo(seed):
     from flowqmc.demo import run_demo
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         run_demo(output=Path(folder), seed=seed)
     return {}
 

@@ -29,8 +29,9 @@ def banana():
 
 
 def test_weights_remove_the_floor_and_sobol_points_beat_independent_ones(banana):
-    curves = paper_curves(*banana, "random", SIZES, 16, 0)
-    curves |= paper_curves(*banana, "sobol", SIZES, 16, 0)
+    problem, transport = banana
+    curves = paper_curves(problem, transport, "random", SIZES, 16, 0)
+    curves |= paper_curves(problem, transport, "sobol", SIZES, 16, 0)
     assert abs(curves["FM-QMC"].last(4).slopes[1]) < 0.05
     assert curves["FM-MC"].rmse[1, -1] == pytest.approx(curves["FM-QMC"].rmse[1, -1], rel=0.05)
     assert curves["FM-ISMC"].slopes == pytest.approx(-0.5, abs=0.1)
@@ -39,9 +40,10 @@ def test_weights_remove_the_floor_and_sobol_points_beat_independent_ones(banana)
 
 
 def test_curves_do_not_depend_on_the_block_size(banana, monkeypatch):
-    whole = paper_curves(*banana, "sobol", [64, 512], 2, 0)
+    problem, transport = banana
+    whole = paper_curves(problem, transport, "sobol", [64, 512], 2, 0)
     monkeypatch.setattr(convergence, "_BLOCK", 100)
-    for name, curve in paper_curves(*banana, "sobol", [64, 512], 2, 0).items():
+    for name, curve in paper_curves(problem, transport, "sobol", [64, 512], 2, 0).items():
         np.testing.assert_allclose(curve.rmse, whole[name].rmse)
 
 
@@ -70,7 +72,7 @@ def test_slopes_leave_out_round_off():
 
 def test_above_two_dimensions_the_picture_is_of_the_principal_components():
     problem, transport = affine_transport("bananas10")
-    dots = flow_figure(problem, transport, 0).axes[0].lines[0].get_xydata()
+    dots = np.asarray(flow_figure(problem, transport, 0).axes[0].lines[0].get_xydata())
     largest = np.linalg.eigvalsh(problem.covariance)[:-3:-1]
     np.testing.assert_allclose(np.cov(dots, rowvar=False), np.diag(largest), atol=0.1)
 

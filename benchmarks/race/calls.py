@@ -33,13 +33,13 @@ def tabulate(records):
             if runs := records.of(name, column):
                 errors[column] = rms([run["error"] for run in runs])
                 row |= {f"{column} error": errors[column], f"{column} (s)": median(runs, "seconds")}
-                truth_stderr = runs[0]["truth_stderr"]
+                row["error of the truth"] = runs[0]["truth_stderr"]
                 if "reliable" in runs[0]:
                     row["reliable"] = f"{sum(run['reliable'] for run in runs)} of {len(runs)}"
         if (ours := errors.pop("flowqmc", None)) and errors:
             row["lead"] = min(errors.values()) / ours
         if row:
-            yield {"problem": name, "error of the truth": truth_stderr} | row
+            yield {"problem": name} | row
 
 
 STUDY = Study(

@@ -12,8 +12,8 @@ ADAPTING_SHARE = 0.3
 
 def vegas(entry):
     """Adapt the map and discard those estimates, then integrate with it nearly frozen."""
-    import gvar
-    import vegas
+    import gvar  # pyright: ignore[reportMissingImports]
+    import vegas  # pyright: ignore[reportMissingImports]
 
     gvar.ranseed(entry.seed + 1)
     integrand = _Counted(entry)
