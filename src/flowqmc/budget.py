@@ -2,8 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+Value = TypeVar("Value")
 
 
 class OutOfBudget(Exception):
@@ -31,6 +34,7 @@ class Budget:
     ) -> None:
         self.evaluations = 0
         self.interrupted = False
+        self._in_overtime = False
         self.max_evaluations = math.inf if max_evaluations is None else max_evaluations
         self.granted = self.max_evaluations  # whatever share of it the current phase has
         self.started = time.time()
@@ -48,7 +52,7 @@ class Budget:
 
     def require(self, evaluations: int = 0, seconds: float = 0.0) -> None:
         """Raise `OutOfBudget` unless that much is left."""
-        if self.interrupted:
+        if self.interrupted and not self._in_overtime:
             raise OutOfBudget("interrupted")
         if evaluations > self.evaluations_left:
             raise OutOfBudget("max_evaluations")
@@ -79,12 +83,23 @@ class Budget:
         finally:
             self.max_evaluations += evaluations
 
+    def insist(self, work: Callable[[], Value], seconds: float) -> Value:
+        """Do in `overtime` what no estimate can be had without; only a second Ctrl-C stops it."""
+        while True:
+            try:
+                with self.overtime(seconds):
+                    return work()
+            except KeyboardInterrupt:
+                if self.interrupted:
+                    raise
+                self.interrupted = True
+
     @contextmanager
     def overtime(self, seconds: float) -> Iterator[None]:
         """Give a block that must finish at least `seconds`, even after the deadline or Ctrl-C."""
-        deadline, interrupted = self.deadline, self.interrupted
-        self.deadline, self.interrupted = max(deadline, time.time() + seconds), False
+        before = self.deadline, self._in_overtime
+        self.deadline, self._in_overtime = max(self.deadline, time.time() + seconds), True
         try:
             yield
         finally:
-            self.deadline, self.interrupted = deadline, interrupted
+            self.deadline, self._in_overtime = before

@@ -36,6 +36,8 @@ class Box:
         for index, (a, b) in enumerate(zip(lower, upper, strict=True)):
             if not a <= b or a == np.inf or b == -np.inf:
                 raise ValueError(f"bounds[{index}] = ({a}, {b}) holds no number")
+            if np.isfinite([a, b]).all() and b / 2 - a / 2 > np.finfo(float).max / 2:
+                raise ValueError(f"bounds[{index}] = ({a}, {b}) is too wide; use infinite bounds")
         return cls(lower, upper)
 
     @classmethod

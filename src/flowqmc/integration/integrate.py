@@ -189,8 +189,9 @@ def _climbed(
         )
     except OutOfBudget as stop:
         raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
+    first_n = first_size(scout.density, ladder.run.transport, goal, replicates)
     with budget.phase(share):
-        ladder.climb(first_size(scout.density, ladder.run.transport, goal, replicates))
+        ladder.climb(first_n)
     return ladder
 
 
@@ -200,7 +201,9 @@ def _fitted_run(
     with scout.density.budget.reserving((goal.n or 0) * replicates):
         ladder = _climbed(scout, known, goal, seed, replicates, 0.5, display)
     transport = ladder.surveyed()
-    if not ladder.compared:  # nothing was chosen by these points, so they count towards the result
+    # These points count if nothing was chosen by them, or if there can be no others.
+    budget = scout.density.budget
+    if not ladder.compared or (ladder.run.n and (budget.interrupted or budget.seconds_left <= 0)):
         return ladder.run, transport.survey
     return ladder.new_run(transport, (seed, FINAL_STREAM), replicates), transport.survey
 

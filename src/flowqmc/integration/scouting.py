@@ -267,7 +267,7 @@ class Scout:
     def _sample_if_stuck(self) -> None:
         """Where importance sampling has not found its own way, MCMC draws show it."""
         exploration, density = self.exploration, self.density
-        if self.settled or self.draws is None or exploration.known is not None:
+        if self.draws is None or self.settled or exploration.known is not None:
             return
         if density.differentiable and not is_costly(density):
             start = self.draws.points[np.argmax(self.draws.log_weights)]

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -136,8 +137,9 @@ class UserFunction(SentOnce):
 
     def _at_one_point(self, point: Any) -> Any:
         if not self.vectorized:
-            return self.function(point)
-        return rows_of(self.function(jax.tree.map(lambda leaf: leaf[None], point)), 0)
+            return _in_order(self.function(point))
+        batch = jax.tree.map(lambda leaf: leaf[None], point)
+        return rows_of(_in_order(self.function(batch)), 0)
 
     @cached_property
     def _compiled(self) -> Callable[[Any], Any]:
@@ -189,7 +191,7 @@ class _PlainCalls:
             raise failure
 
     def _store(self, rows: int | slice, outputs: Any) -> None:
-        leaves, structure = jax.tree.flatten(outputs)
+        leaves, structure = jax.tree.flatten(_in_order(outputs))
         values = [_as_numbers(leaf) for leaf in leaves]
         is_batch = isinstance(rows, slice)
         if is_batch and rows.stop - rows.start == 1:  # SciPy squeezes a batch of one
@@ -199,9 +201,7 @@ class _PlainCalls:
             self._structure, count = structure, len(self._raised)
             self._arrays = [np.full((count, *value.shape[is_batch:]), np.nan) for value in values]
         if structure != self._structure:
-            raise DensityError(
-                f"outputs must keep their keys and shapes, but {self._structure} became {structure}"
-            )
+            raise DensityError("outputs must have the same keys and shapes at every point")
         for array, value in zip(self._arrays, values, strict=True):
             if value.shape != array[rows].shape:
                 raise DensityError(
@@ -218,6 +218,13 @@ def _is_numerical(error: Exception) -> bool:
     """
     is_mistake = isinstance(error, NotImplementedError | RecursionError)
     return isinstance(error, ArithmeticError | ValueError | RuntimeError) and not is_mistake
+
+
+def _in_order(outputs: Any) -> Any:
+    """Outputs whose keys keep the user's order; JAX would sort those of a plain dict."""
+    if not isinstance(outputs, Mapping):
+        return outputs
+    return OrderedDict((key, _in_order(value)) for key, value in outputs.items())
 
 
 def _as_numbers(output: Any) -> np.ndarray:

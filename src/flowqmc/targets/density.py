@@ -18,7 +18,8 @@ from flowqmc.targets.target import Target
 
 _COSTLY_SECONDS = 5e-5
 _AMPLE_EVALUATIONS = 50_000
-_PROBES = 4
+_EXAMINED_PROBES = 4
+_PROBES = {True: 12, False: 96}  # by whether the density is costly
 _BLIND_SPREADS = (2.0, 0.5, 2.0, 8.0, 2.0, 40.0)
 
 
@@ -55,10 +56,12 @@ class Density:
         self.failure: Exception | None = None
         self.resolution = 0.0  # the rounding error of the log density, if it is in float32
         # The same points in every call, so that their values identify the target.
-        self.probes = self.scatter(_PROBES, np.random.default_rng(0))
-        target.model, evaluation = target.model.examined(self.probes, self.cuts)
+        probes = self.scatter(max(_PROBES.values()), np.random.default_rng(0))
+        target.model, evaluation = target.model.examined(probes[:_EXAMINED_PROBES], self.cuts)
         self.model: Model = target.model
-        self.signature = self._note(evaluation).log_density
+        self.probes = probes[: _PROBES[is_costly(self)]]
+        others = self.model.evaluate(self.probes[_EXAMINED_PROBES:], self.cuts)
+        self.signature = self._note(Evaluation.join([evaluation, others])).log_density
 
     @property
     def dim(self) -> int:
@@ -159,8 +162,8 @@ class Density:
 
     def has_signature(self, signature: np.ndarray) -> bool:
         """Whether this is the density that gave `signature`, as far as a few values can tell."""
-        same_shape = signature.shape == self.signature.shape
-        return same_shape and bool(np.allclose(signature, self.signature, 1e-6, 1e-6))
+        shared = min(len(signature), len(self.signature))
+        return shared > 0 and np.allclose(signature[:shared], self.signature[:shared], 1e-6, 1e-6)
 
     def invalid_error(self, u: np.ndarray, count: int) -> Exception:
         """The error for values that are not numbers at `count` points, of which `u` is one."""

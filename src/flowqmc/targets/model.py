@@ -191,13 +191,14 @@ class Model(SentOnce):
             total = own + log_factor
         invalid = ~(own < np.inf) & (log_factor > -np.inf)
         faulty = invalid & ((own == np.inf) | called.raised) if self.nan_is_zero else invalid
+        point = outputs.get("point", values)
         return Evaluation(
             np.where(_is_positive(total), total, -np.inf),
             own,
             invalid,
             faulty,
-            outputs.get("point", values),
-            outputs.get("derived", {}),
+            dict(point) if isinstance(point, dict) else point,
+            dict(outputs.get("derived", {})),
             called.calls,
             called.failure,
         )

@@ -53,12 +53,16 @@ def supported_on(name: str, support: Any, shape: tuple[int, ...], **prior: Any) 
 
 def _parameter(name: str, prior: Any) -> Parameter:
     if isinstance(prior, Real | np.ndarray | jax.Array):
-        value = np.asarray(prior, dtype=float)
+        value = np.array(prior, dtype=float)
+        if not np.isfinite(value).all():
+            raise ValueError(f"parameter {name!r} must be fixed at a finite value, got {prior!r}")
         return Parameter(
             value.shape,
             _box(value, value, value.shape),
             sample=lambda n, rng: np.broadcast_to(value, (n, *value.shape)),
         )
+    if isinstance(prior, type) or getattr(prior, "numargs", 0):
+        raise TypeError(f"the prior of {name!r} is a family; call it with its arguments")
     if hasattr(prior, "log_prob") and hasattr(prior, "event_shape"):
         return _from_numpyro(name, prior)
     if hasattr(prior, "logpdf") or hasattr(prior, "logpmf"):

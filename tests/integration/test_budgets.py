@@ -1,0 +1,209 @@
+"""Limits on evaluations and time, Ctrl-C, and the progress display."""
+
+import io
+import math
+import time
+
+import numpy as np
+import pytest
+from scipy import special
+
+import flowqmc as fq
+
+from .checks import Counted, assert_right, assert_within, integrate_quietly, standard_normal
+
+MEAN = [special.digamma(2)] * 2
+NO_FLOW = fq.Method(flow=False)
+
+
+def skewed(x):
+    """Two independent logs of gamma variables, normalised."""
+    return (2 * x - np.exp(x)).sum(axis=-1)
+
+
+def assert_right_or_flagged(result):
+    assert np.isfinite([*result.mean, *result.stderr, result.log_evidence]).all()
+    if result.reliable:
+        assert_right(result, 0.0, MEAN, tol=0.1)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock that moves only when a test's density moves it."""
+    now = [0.0]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    return now
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+@pytest.mark.parametrize("limit", [256, 300, 500, 1000, 2500, 7000])
+def test_evaluations_are_counted_and_limited(limit, vectorized):
+    density = Counted(skewed)
+    target = fq.Target(density, 2, vectorized=vectorized)
+    result = integrate_quietly(target, tol=1e-9, max_evaluations=limit, method=NO_FLOW)
+    assert 0.7 * limit < density.calls == result.n_evaluations <= limit
+    assert result.stop_reason == "max_evaluations"
+    assert_right_or_flagged(result)
+    assert result.reliable or limit < 1000
+
+
+@pytest.mark.parametrize("limit", [600, 5000])
+@pytest.mark.parametrize("phase", ["samples", "periodic", "rare event", "invalid", "fixed n"])
+def test_the_limit_holds_in_every_phase(phase, limit):
+    draws = np.log(np.random.default_rng(0).gamma(2, size=(2000, 2)))
+    density = Counted(lambda x: math.nan if phase == "invalid" and x[0] > 3.2 else skewed(x))
+    space = {"bounds": [(-20, 20)] * 2, "periodic": [0]} if phase == "periodic" else {"dim": 2}
+    options = {
+        "samples": {"samples": draws},
+        "rare event": {"f": lambda x: x[0] > 2.7},
+        "fixed n": {"n": 16},
+    }.get(phase, {})
+    target = fq.Target(density, **space)
+    result = integrate_quietly(target, tol=1e-9, max_evaluations=limit, method=NO_FLOW, **options)
+    assert density.calls == result.n_evaluations <= limit
+
+
+def test_a_limit_with_too_many_modes_for_it():
+    density = Counted(lambda x: 20 * np.cos(x).sum())
+    target = fq.Target(density, bounds=[(-15, 15)] * 2)
+    result = integrate_quietly(target, max_evaluations=1000, method=NO_FLOW)
+    assert density.calls == result.n_evaluations <= 1000
+    assert not result.reliable
+
+
+def test_a_search_for_support_keeps_to_the_limit():
+    density = Counted(lambda x: -np.inf)
+    with pytest.raises(fq.DensityError, match="points tried"):
+        fq.integrate(fq.Target(density, 2), max_evaluations=1000)
+    assert density.calls <= 1000
+
+
+def test_a_batch_that_raises_does_not_overrun_the_limit():
+    def log_density(x):
+        if np.any(x > 3.2):
+            raise OverflowError
+        return skewed(x)
+
+    target = fq.Target(log_density, 2, vectorized=True)
+    result = fq.integrate(target, tol=1e-9, max_evaluations=5000, method=NO_FLOW)
+    assert result.n_evaluations <= 5000
+    assert_right(result, 0.0, MEAN, tol=1e-2)
+
+
+def test_fitting_and_reuse_each_keep_to_their_own_limit():
+    density = Counted(skewed)
+    target = fq.Target(density, 2)
+    transport = fq.fit_transport(target, max_evaluations=3000, method=NO_FLOW)
+    assert density.calls <= 3000
+    density.calls = 0
+    result = fq.integrate(target, tol=1e-9, transport=transport, max_evaluations=3000)
+    assert density.calls == result.n_evaluations <= 3000
+    assert_right(result, 0.0, MEAN, tol=1e-2)
+
+
+def test_a_traced_density_keeps_to_the_limit():
+    target = fq.Target(lambda x: -(x**4).sum(), 2)
+    result = fq.integrate(target, tol=1e-13, max_evaluations=60_000, method=NO_FLOW)
+    assert 40_000 < result.n_evaluations <= 60_000
+    assert_right(result, 2 * math.log(2 * math.gamma(1.25)), [0, 0])
+
+
+@pytest.mark.parametrize("limit", [0, 10, -5, math.nan, "many"])
+def test_too_few_evaluations_are_refused_with_the_minimum(limit):
+    with pytest.raises(fq.BudgetError, match=r"at least \d+"):
+        fq.integrate(fq.Target(standard_normal, 2), max_evaluations=limit)
+
+
+def test_too_few_evaluations_for_the_dimension_are_never_reliable():
+    target = fq.Target(Counted(lambda x: skewed(x - 3)), 30)
+    result = integrate_quietly(target, max_evaluations=400)
+    assert result.n_evaluations <= 400
+    assert not result.reliable
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+@pytest.mark.parametrize("seconds", [1.5, 4.0, 12.0])
+def test_the_time_limit(clock, seconds, vectorized):
+    def slow(x):
+        clock[0] += 1e-3 * x[..., 0].size
+        return skewed(x)
+
+    density = Counted(slow)
+    target = fq.Target(density, 2, vectorized=vectorized)
+    result = integrate_quietly(target, tol=1e-9, max_seconds=seconds, method=NO_FLOW)
+    assert result.stop_reason == "max_seconds"
+    assert 0.3 * seconds < clock[0] < 1.1 * seconds + 0.2
+    assert density.calls == result.n_evaluations
+    assert_right_or_flagged(result)
+
+
+@pytest.mark.parametrize("seconds", [1e-9, 10.0, 100.0])
+def test_too_little_time_is_an_error_that_says_so(clock, seconds):
+    def slow(x):
+        clock[0] += 1.0
+        return skewed(x)
+
+    with pytest.raises(fq.BudgetError, match=r"max_seconds|budget"):
+        fq.integrate(fq.Target(Counted(slow), 2), max_seconds=seconds)
+    assert clock[0] < seconds + 15
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+@pytest.mark.parametrize("calls", [400, 800, 1500, 3000, 6000, 20_000])
+def test_ctrl_c_returns_the_work_done(calls, vectorized):
+    density = Counted(skewed, interrupt_at=calls)
+    target = fq.Target(density, 2, vectorized=vectorized)
+    result = integrate_quietly(target, tol=1e-9, method=NO_FLOW)
+    assert result.stop_reason == "interrupted"
+    assert density.calls == result.n_evaluations < 2 * calls + 1000
+    assert_right_or_flagged(result)
+    assert result.reliable or calls < 6000  # by then the first points have been summed
+
+
+def test_ctrl_c_in_the_integrand_returns_the_work_done():
+    density, f = Counted(skewed), Counted(lambda x: x, interrupt_at=6000)
+    result = fq.integrate(fq.Target(density, 2), f, tol=1e-9, method=NO_FLOW)
+    assert result.stop_reason == "interrupted"
+    assert density.calls == result.n_evaluations
+    assert_right(result, 0.0, MEAN, tol=1e-2)
+
+
+@pytest.mark.parametrize("calls", [1, 3, 20])
+def test_ctrl_c_before_there_is_any_work_just_interrupts(calls):
+    with pytest.raises(KeyboardInterrupt):
+        fq.integrate(fq.Target(Counted(skewed, interrupt_at=calls), 2))
+
+
+def test_ctrl_c_in_fit_transport_returns_a_usable_map():
+    target = fq.Target(Counted(skewed, interrupt_at=3000), 2)
+    result = fq.integrate(target, tol=5e-3, transport=fq.fit_transport(target))
+    assert_within(result.mean, result.stderr, MEAN, 5e-3)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "progress", "shown"),
+    [(io.StringIO, None, False), (Terminal, None, True), (Terminal, False, False)],
+)
+def test_progress_shows_on_a_terminal_only(monkeypatch, capsys, stream, progress, shown):
+    for name in "FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setattr("sys.stderr", errors := stream())
+    fq.integrate(fq.Target(standard_normal, 1), n=2048, progress=progress)
+    assert bool(errors.getvalue()) == shown
+    assert ("points to go" in errors.getvalue()) == shown
+    assert not capsys.readouterr().out
+
+
+def test_progress_that_is_asked_for_in_a_log_is_a_few_plain_lines(capsys):
+    fq.integrate(fq.Target(standard_normal, 1), n=2048, progress=True)
+    log = capsys.readouterr().err
+    assert "Integrating" in log
+    assert "\x1b" not in log
+    assert len(log.splitlines()) < 10

@@ -1,0 +1,82 @@
+"""Each reason for which a result is marked unreliable."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import flowqmc as fq
+
+from .checks import assert_right, log_normal, standard_normal
+
+AFFINE = {"flow": False, "curved": False, "charts": 1}
+
+
+@pytest.fixture(scope="module")
+def target():
+    return fq.Target(standard_normal, 2)
+
+
+@pytest.fixture(scope="module")
+def transport(target):
+    """The exact map of the standard normal, with no widening."""
+    method = fq.Method(base="normal", widening=1.0, points="sobol", **AFFINE)
+    return fq.integrate(target, n=256, method=method).transport
+
+
+def unreliable(reason, *args, **kwargs):
+    with pytest.warns(fq.UnreliableResultWarning, match=reason) as warned:
+        result = fq.integrate(*args, **kwargs)
+    assert not result.reliable
+    assert str(warned[0].message) == " ".join(result.diagnostics.reasons)
+    assert warned[0].filename == __file__
+    assert "NOT RELIABLE" in repr(result)
+    return result
+
+
+def test_a_sound_result_has_no_reasons(target, transport):
+    result = fq.integrate(target, transport=transport)
+    assert_right(result, 0.0, [0, 0])
+    assert result.diagnostics.reasons == ()
+    assert result.diagnostics.ess == pytest.approx(16 * result.diagnostics.n, rel=1e-3)
+
+
+def test_heavy_tailed_weights_end_the_run(transport):
+    wide = fq.Target(lambda x: standard_normal(x / 5), 2)
+    result = unreliable("weights have a heavy tail", wide, transport=transport)
+    assert result.diagnostics.pareto_k > 0.7
+    assert result.stop_reason == "unreliable"
+
+
+def test_too_few_effective_points(target, transport):
+    unreliable("Only 32 points are effective", target, n=2, transport=transport)
+
+
+def test_replicates_that_disagree(transport):
+    narrow = fq.Target(lambda x: standard_normal(x / 0.3), 2)
+    unreliable("replicates disagree", narrow, n=2, replicates=1024, transport=transport)
+
+
+def test_mass_that_a_search_finds_and_the_map_does_not_cover(transport):
+    def two_modes(x):
+        return jnp.logaddexp(standard_normal(x), np.log(0.05) + log_normal(x, 15.0).sum())
+
+    result = unreliable("does not cover", fq.Target(two_modes, 2), transport=transport)
+    assert result.diagnostics.uncovered_mass == pytest.approx(0.05, rel=0.3)
+
+
+def test_the_verdict_on_a_changed_target_stays_with_the_transport(transport):
+    moved = fq.Target(lambda x: jnp.logaddexp(standard_normal(x), standard_normal(x - 20)), 2)
+    first = unreliable("does not cover", moved, n=256, transport=transport)
+    unreliable("does not cover", moved, n=256, transport=first.transport)
+
+
+def test_a_map_that_had_not_settled(target, transport):
+    unsettled = replace(transport, survey=replace(transport.survey, settled=False))
+    unreliable("still changing", target, transport=unsettled)
+
+
+def test_successive_maps_that_disagree(target, transport):
+    survey = replace(transport.survey, earlier_log_evidence=((0.1, 1e-3),))
+    unreliable("earlier map", target, transport=replace(transport, survey=survey))
