@@ -45,6 +45,17 @@ class Checkpoint:
     snapshot: Snapshot | None = None
     spent: int = 0
 
+    def witnesses(self) -> list[Witness]:
+        """The points of the journal at which a changed density would show."""
+        found = [entry for entry in self.entries.values() if isinstance(entry, Witness)]
+        latest = self.snapshot.witness if self.snapshot else self.entries.get("typical points")
+        tallies = [entry.tally for entry in self.entries.values() if isinstance(entry, Extension)]
+        # A NaN that the user has since repaired must not come back from the file.
+        faulty = [tally.worst_invalid_point for tally in tallies if tally.invalid_mass]
+        if faulty and latest is not None:
+            found.append(Witness(faulty[-1][None], latest.cuts, np.array([-np.inf])))
+        return found
+
 
 class Checkpointer:
     """Connects one call to its file. With no `path`, it does nothing.
@@ -70,6 +81,7 @@ class Checkpointer:
             return self
         check_writable(self._path)
         self._state.settings = {name: digest(value) for name, value in self._settings.items()}
+        self._state.settings["dim"] = str(self._density.dim)
         self._state.settings["method"] = re.sub(r" at 0x\w+", "", repr(self._method))
         if self._path.exists() and self._path.stat().st_size:
             self._state = self._checked(stored.read(self._path, self._networks()).value)
@@ -89,7 +101,6 @@ class Checkpointer:
         transport = snapshot and (given or snapshot.transport)
         if snapshot is None or transport is None:
             return None
-        snapshot.restore(density)
         run = snapshot.run_on(density, f, transport, self._rechecked(snapshot.witness))
         if run is None:
             raise self._refusal("it was made with another f")
@@ -135,17 +146,10 @@ class Checkpointer:
                 raise self._refusal(f"it was made with another value of {name}=")
         if not self._density.has_signature(state.signature):
             raise self._refusal("the density has changed since it was made")
-        witness = state.snapshot.witness if state.snapshot else state.entries.get("witness")
-        if witness is None:
-            return state
-        if witness.points.shape[1] != self._density.dim:
-            raise self._refusal(f"it is of a target with {witness.points.shape[1]} dimensions")
-        if state.snapshot is None:  # or else `resumed` does, once the density is restored
+        if state.snapshot is not None:
+            state.snapshot.restore(self._density)
+        for witness in state.witnesses():
             self._rechecked(witness)
-        # A NaN that the user has since repaired must not come back from the file.
-        tallies = [e.tally for e in state.entries.values() if isinstance(e, Extension)]
-        if faulty := [tally.worst_invalid_point for tally in tallies if tally.invalid_mass]:
-            self._rechecked(Witness(faulty[-1][None], witness.cuts, np.array([-np.inf])))
         return state
 
     def _rechecked(self, witness: Witness) -> Evaluation:

@@ -19,6 +19,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
+_UNIT = re.compile(r"-*|[(\[][^\d\W].*[)\]]|[(\[][-%][)\]]")  # such as (km) or [-]
 _END_OF_WARMUP = "# Adaptation terminated"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -80,12 +81,12 @@ class Table(Mapping[str, np.ndarray]):
 
 
 def read_table(path: Path) -> Table:
-    """The table in a file, past any title, comments, empty rows and warm-up draws of Stan's."""
+    """The table in a file, past any title, units, comments, empty rows and warm-up draws of Stan's."""
     try:
         rows = _rows(path.read_text(encoding="utf-8-sig"))
     except (UnicodeDecodeError, csv.Error):
         raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-    content = [row for row in rows if not _is_comment(row)]
+    content = [row for row in rows if not (_is_comment(row) or _holds_units(row))]
     numeric = _numeric_columns(content[-_SAMPLED_ROWS:])
     start = next((i for i, row in enumerate(content) if _is_data(row, numeric)), None)
     if start is None:
@@ -133,6 +134,10 @@ def _rows(text: str) -> list[_Row]:
 
 def _is_comment(row: _Row) -> bool:
     return row.cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row.cells[0])
+
+
+def _holds_units(row: _Row) -> bool:
+    return all(map(_UNIT.fullmatch, row.cells))
 
 
 def _numeric_columns(sample: list[_Row]) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from flowqmc.errors import DensityError
 from flowqmc.execution import Runner
+from flowqmc.storage.journal import Journal
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.witness import Witness
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 _BLOCK_ROWS = 2048
 _POINTWISE_ROWS = 32
 _SECONDS_WORTH_SENDING = 0.2
+_CHECKED_PROBES = 4
+_ROUNDING_ELSEWHERE = 1e-4  # another processor, at points that may be ill-conditioned
 
 
 class _Task(NamedTuple):
@@ -42,8 +45,11 @@ def evaluated_pieces(density: "Density", u: np.ndarray) -> Iterator[Evaluation]:
     runner = Runner() if is_quick else density.runner
     rows = _rows_per_task(model, len(u) - start, runner)
     tasks = [_Task(u[i : i + rows], cuts, budget.deadline) for i in range(start, len(u), rows)]
-    for piece in runner.map(_evaluate, model, tasks, thread_safe=model.compiled and len(tasks) > 1):
+    pieces = runner.map(_evaluate, model, tasks, thread_safe=model.compiled and len(tasks) > 1)
+    for task, piece in zip(tasks, pieces, strict=True):
         heights.append(piece.log_density)
+        if density.journal.active:
+            _note_peak(density.journal, Witness(task.points, cuts, piece.log_density))
         if density.evaluation_journal.active:
             failure = failure or failure_text(piece.failure)
             new = copy.deepcopy(piece._replace(failure=None))
@@ -51,7 +57,7 @@ def evaluated_pieces(density: "Density", u: np.ndarray) -> Iterator[Evaluation]:
             entry.write((recorded, failure))
         yield piece
     if density.journal.active and (witness := Witness.among(u, cuts, np.concatenate(heights))):
-        density.journal.entry("witness").write(witness)
+        density.journal.entry("typical points").write(witness)
 
 
 def is_pointwise(function: UserFunction | None) -> bool:
@@ -68,14 +74,24 @@ def failure_text(failure: Exception | None) -> str | None:
 
 def check_workers(density: "Density") -> None:
     """Raise unless a worker gives the values that this process does."""
-    witness = Witness(density.probes, density.cuts, density.signature)
-    (again,) = density.runner.map(_evaluate, density.model, [_Task(witness.points, witness.cuts)])
-    if difference := witness.difference(again):
+    model, task = density.model, _Task(density.probes[:_CHECKED_PROBES], density.cuts)
+    # The signature may come from plain calls, which round otherwise than compiled ones.
+    own = _evaluate(model, task).log_density if model.compiled else density.signature
+    (again,) = density.runner.map(_evaluate, model, [task])
+    witness = Witness(task.points, task.cuts, own[:_CHECKED_PROBES])
+    if difference := witness.difference(again, _ROUNDING_ELSEWHERE):
         raise DensityError(
             f"the log density differs on a worker: it is {difference}. Either it is random, or it "
             "reads a variable of an imported module that was changed in this process only; pass "
             "such data through a closure or functools.partial"
         )
+
+
+def _note_peak(journal: Journal, batch: Witness) -> None:
+    """Keep the highest point so far. Early in a search, it may be the only one near the mass."""
+    entry, top = journal.entry("highest point"), [np.argmax(batch.log_density)]
+    if entry.value is None or batch.log_density[top] > entry.value.log_density:
+        entry.write(Witness(batch.points[top], batch.cuts, batch.log_density[top]))
 
 
 def _rows_per_task(model: Model, rows: int, runner: Runner) -> int:

@@ -26,9 +26,9 @@ class Witness(NamedTuple):
         rows = denser[np.linspace(0, len(denser) - 1, _POINTS).astype(int)]
         return cls(u[rows], cuts, log_density[rows])
 
-    def difference(self, again: Evaluation) -> str | None:
+    def difference(self, again: Evaluation, rtol: float = 1e-10) -> str | None:
         """How a new evaluation of the points differs, if it does by more than rounding."""
-        same = np.isclose(again.log_density, self.log_density, rtol=1e-10, atol=1e-6)
+        same = np.isclose(again.log_density, self.log_density, rtol, atol=1e-6)
         if same.all():
             return None
         row = int(np.argmin(same))
