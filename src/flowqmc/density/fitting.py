@@ -109,7 +109,7 @@ def _fit_flow(
 ) -> Flow:
     rng, kept = np.random.default_rng([trainer.seed, 2]), trainer.kept
     y = coordinates.from_user(data.x)[kept]
-    whitening = Regression.fit(y[:, :0], y, trainer.weights_of(kept))
+    whitening = Regression.fit(y[:, :0], y, trainer.weights_of(kept), method.decorrelate)
     coordinates = coordinates.refined(whitening.intercept, whitening.factor)
     y = coordinates.from_user(data.x)
 

@@ -112,8 +112,7 @@ class _Fitter:
 
     @property
     def marginal(self) -> Regression:
-        kept = self.trainer.kept
-        return Regression.fit(np.empty((len(kept), 0)), self.y[kept], self.trainer.weights_of(kept))
+        return self._regress(self.y[:, :0], self.trainer.kept)
 
     def fit_table(self) -> _Candidate:
         """Try all columns; then only the relevant ones; then, against overfitting, a bottleneck."""
@@ -138,8 +137,7 @@ class _Fitter:
         if linear:
             # A few wild rows would dominate least squares.
             tame = kept[(np.abs(features[kept]) < LARGEST_FEATURE).all(axis=1)]
-            rows = tame if len(tame) > len(kept) / 2 else kept
-            regression = Regression.fit(features[rows], self.y[rows], self.trainer.weights_of(rows))
+            regression = self._regress(features, tame if len(tame) > len(kept) / 2 else kept)
         inputs = network_inputs(features, regression, linear)
         rng = np.random.default_rng([self.trainer.seed, 1])
         network = GaussianNetwork(self.y.shape[1], embedding, embedded_size(embedding, inputs), rng)
@@ -162,6 +160,10 @@ class _Fitter:
             optimizer=ADAM if cautious else SOAP,
         )
         return _Candidate(replace(gaussian, network=network), inputs, history.best_step)
+
+    def _regress(self, features: np.ndarray, rows: np.ndarray) -> Regression:
+        weights = self.trainer.weights_of(rows)
+        return Regression.fit(features[rows], self.y[rows], weights, self.method.decorrelate)
 
     def _losses(self, candidate: _Candidate, rows: np.ndarray) -> np.ndarray:
         return candidate.gaussian.losses(candidate.inputs[rows], self.y[rows])

@@ -60,8 +60,8 @@ def read_dataset(
         )
     if weights is not None and effective_size(weights) < FEWEST_ROWS / 2:
         raise ValueError(
-            f"the weights leave an effective sample size of {effective_size(weights):.1f}, which is "
-            "too small for a fit"
+            f"the weights leave an effective sample size of {effective_size(weights):.1f}, "
+            "which is too small for a fit"
         )
     if dropped:
         message = f"dropped {dropped} of {len(x)} rows that hold NaN or infinite values"

@@ -24,6 +24,7 @@ class DensityMethod:
             vector, or None. It must be bounded and smooth.
         width: the width of the default network.
         blocks: its number of residual blocks.
+        decorrelate: whiten the coordinates jointly. Images do better with each pixel on its own.
         gaussian: standardise each sample by a Gaussian that is learned from its context.
         steps: the most optimiser steps.
         weight_decay: by default it rises until the network no longer overfits.
@@ -37,6 +38,7 @@ class DensityMethod:
     network: Any = None
     width: int | None = None
     blocks: int | None = None
+    decorrelate: bool = True
     gaussian: bool = True
     steps: int | None = None
     batch_size: int = 256

@@ -8,6 +8,7 @@ from scipy import linalg
 from flowqmc.weights import effective_size
 
 _PENALTIES = 10.0 ** np.arange(-9, 4, 0.5)
+_ROWS_PER_CORRELATED_COLUMN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,13 @@ class Regression:
     directions: np.ndarray
 
     @classmethod
-    def fit(cls, features: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Regression":
+    def fit(
+        cls,
+        features: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        decorrelate: bool = True,
+    ) -> "Regression":
         """Ridge regression, with each column's penalty chosen by generalised cross-validation."""
         weights = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
         n, root = effective_size(weights), np.sqrt(weights)[:, None]
@@ -31,12 +38,13 @@ class Regression:
         features, y = root * (features - feature_mean), root * (y - y_mean)
         slopes = _ridge_slopes(features, y, n)
         predictions = features @ slopes
-        whitener = np.linalg.inv(_covariance_factor(y, n)).T
+        decorrelate = decorrelate and n >= _ROWS_PER_CORRELATED_COLUMN * y.shape[1]
+        whitener = np.linalg.inv(_covariance_factor(y, decorrelate)).T
         explained, axes = np.linalg.eigh(whitener.T @ (predictions.T @ predictions) @ whitener)
         return cls(
             y_mean - feature_mean @ slopes,
             slopes,
-            _covariance_factor(y - predictions, n),
+            _covariance_factor(y - predictions, decorrelate),
             slopes @ whitener @ axes / np.sqrt(np.abs(explained) + 0.02),
         )
 
@@ -62,9 +70,9 @@ def _ridge_slopes(features: np.ndarray, y: np.ndarray, n: float) -> np.ndarray:
     return axes @ (inverse[scores.argmin(axis=0)].T * projections)
 
 
-def _covariance_factor(scaled: np.ndarray, n: float) -> np.ndarray:
-    """The Cholesky factor of scaledᵀ scaled; diagonal if `n` rows cannot tell the correlations."""
+def _covariance_factor(scaled: np.ndarray, correlated: bool) -> np.ndarray:
+    """The Cholesky factor of scaledᵀ scaled, or of its diagonal."""
     covariance = scaled.T @ scaled
-    if n < 5 * len(covariance):
+    if not correlated:
         covariance = np.diag(np.diag(covariance))
     return np.linalg.cholesky(covariance + 1e-12 * np.eye(len(covariance)))
