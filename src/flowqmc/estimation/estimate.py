@@ -45,8 +45,8 @@ def estimate(
     Replicates are pooled before dividing, since an average of ratios or of logs is biased. For a
     constant density, `log_volume` is the known evidence; if it is infinite, means are integrals.
     """
-    log_unit = sums.log_scale - math.log(n)
-    weight, weight_tail = sums.weight, tail_of(sums.top_weights)
+    log_unit, points = sums.log_scale - math.log(n), n * len(sums.weight)
+    weight, weight_tail = sums.weight, tail_of(sums.top_weights, points)
     if log_volume is not None:
         weight = np.full_like(weight, np.exp(np.nan_to_num(log_volume, posinf=0) - log_unit))
     total, masses, shifts = weight.sum(), weight / weight.mean(), sums.weighted / weight.mean()
@@ -62,7 +62,7 @@ def estimate(
 
     # Each floor is a number of points, times the most that one point contributed.
     precision = max(precision, _EPSILON * (64 + 4 * np.nan_to_num(abs(log_evidence), posinf=0)))
-    output_tail, top_terms = tail_of(sums.top_terms), sums.peaks[0] / total
+    output_tail, top_terms = tail_of(sums.top_terms, points), sums.peaks[0] / total
     top_weight = float(sums.top_weights.max(initial=0) / total)
     if log_volume is not None:
         # The points follow the integrand, so the density's own weights say nothing.

@@ -38,8 +38,8 @@ class Tail(NamedTuple):
         return self.exceeds(HEAVY_K) and self.unseen_points * self.top_share > tolerance
 
 
-def tail_of(largest: np.ndarray) -> Tail:
-    """The tail of a sample, from its largest values. k is -inf if they are all the same."""
+def tail_of(largest: np.ndarray, count: int) -> Tail:
+    """The tail of `count` values, from the largest of them. k is -inf if they are all the same."""
     from arviz_stats.base import array_stats
 
     values = np.sort(largest[largest > 0])
@@ -50,6 +50,6 @@ def tail_of(largest: np.ndarray) -> Tail:
         return Tail(-math.inf, 1.0)
     # Ties would break the fit, and psislw negates its input.
     log_values = np.log(values) + np.linspace(0, 1e-10, len(values))
-    with np.errstate(all="ignore"):
-        k = float(array_stats.psislw(-log_values)[1])
+    with np.errstate(all="ignore"):  # `r_eff` makes it fit as long a tail as the whole sample has
+        k = float(array_stats.psislw(-log_values, r_eff=min(len(values) / count, 1))[1])
     return Tail(k, float(values[-1] / threshold))

@@ -156,12 +156,12 @@ def _tally(mapped: Mapped, evaluation: Evaluation, weights: np.ndarray) -> Tally
     invalid = core * evaluation.faulty
     worst = int(np.argmax(invalid))
     return Tally(
-        evaluation.calls,
-        folded,
-        int(evaluation.invalid.sum()),
-        float(core @ zero),
-        float(core @ astray),
-        float(invalid.sum()),
-        float(invalid[worst]),
-        mapped.points[worst],
+        calls=evaluation.calls,
+        folded=folded,
+        invalid=int(evaluation.invalid.sum()),
+        zero_mass=float(core @ zero),
+        astray_mass=float(core @ astray),
+        invalid_mass=float(invalid.sum()),
+        worst_invalid_mass=float(invalid[worst]),
+        worst_invalid_point=mapped.points[worst],
     )

@@ -9,7 +9,7 @@ from flowqmc.estimation.run import Run, look_at_outputs
 from flowqmc.exploration import mixture_fit
 from flowqmc.exploration.adaptation import sample_charts
 from flowqmc.integration.flows import flow_seconds, with_flows
-from flowqmc.integration.goal import Goal
+from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.integration.method import Method
 from flowqmc.integration.pilots import Variants, pilot_error
 from flowqmc.integration.scouting import Scout
@@ -23,6 +23,7 @@ from flowqmc.transport.widening import exploring_base
 
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 
+_FEWEST_EVALUATIONS_FOR_A_FLOW = 20_000
 _MENDING_ATTEMPTS = 4
 _PILOT_REPLICATES = 8
 _LARGEST_PILOT = 8192
@@ -130,7 +131,7 @@ class Ladder:
             variants = Variants(
                 transport, Draws.pooled([draws, self._explore(transport)]), method, 0.0
             )
-            run = variants.best(self._pilot, self.goal)
+            run = self._best(variants)
             if not self._covers(run) and method.tuning_steps and method.flow:
                 method = replace(method, tuning_steps=0)
             elif run.tally.folded and attempt < 2 and (method.flow or self._beats(run)):
@@ -169,11 +170,16 @@ class Ladder:
         return Draws.joined(sample_charts(self.density, wide, n, self.scout.rng))
 
     def _try(self, variants: Variants) -> None:
-        run = variants.best(self._pilot, self.goal) if self._pilots_pay() else None
+        run = self._best(variants) if self._pilots_pay() else None
         if run is not None and (
             variants is self.variants or (self._covers(run) and self._beats(run))
         ):
             self._adopt(run, variants)
+
+    def _best(self, variants: Variants) -> Run:
+        final = min(self.goal.points_needed(self.run), self.density.budget.granted)
+        growth = (self.goal.n or final / DEFAULT_REPLICATES) / self._pilot_size()
+        return variants.best(self._pilot, self.goal, float(np.clip(growth, 1, 64)))
 
     def _adopt(self, run: Run, variants: Variants | None = None) -> None:
         estimate = self.run.estimate
@@ -223,6 +229,8 @@ class Ladder:
                 self.goal.excess(self.run.estimate) * self.goal.tightest > _GOOD_ENOUGH
                 and self.goal.n >= 1024
             )
+        if self.density.budget.granted < _FEWEST_EVALUATIONS_FOR_A_FLOW:
+            return False
         limited = self.goal.points_needed(self.run) > self.density.budget.granted
         return (
             limited or not self._is_sound(self.run) or self._seconds_needed(self.run) > 2.5 * cost

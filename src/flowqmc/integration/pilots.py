@@ -57,14 +57,20 @@ class Variants:
             ]
         return replace(transport.with_bases(bases), point_set=setting.points)
 
-    def best(self, pilot: Callable[[Transport], Run], goal: Goal) -> Run:
-        """The pilot of the best setting, found by walking from the usual one while that gains."""
+    def best(self, pilot: Callable[[Transport], Run], goal: Goal, growth: float) -> Run:
+        """The pilot of the best setting, found by walking from the usual one while that gains.
+
+        The final run will be `growth` times the size of a pilot.
+        """
         runs: dict[Setting, Run] = {}
 
         def score(setting: Setting) -> float:
             if setting not in runs:
                 runs[setting] = pilot(self[setting])
-            return pilot_error(runs[setting], goal)
+            # On smooth integrands in few dimensions, a widened lattice gains on the rest as n grows.
+            smooth = not runs[setting].job.reference.stepped.any() and self.transport.dim <= 4
+            lead = smooth * (setting.points == "lattice") * min(setting.level, 2) / 2
+            return pilot_error(runs[setting], goal) / growth ** (lead / max(self.transport.dim, 2))
 
         best = self.usual
         score(best)
