@@ -3,8 +3,8 @@
     python -m benchmarks.workers
 
 "10ms" times one whole call on a density that takes 10 ms of processor time, with the fit and the
-start of the workers counted. It needs an idle machine. "free" gives the workers a density that costs
-nothing, and divides the driver's processor time by the tasks; Dask's scheduler is part of it.
+start of the workers counted. It needs an idle machine. "free" gives the workers a density that
+costs nothing, and divides the driver's processor time by the tasks; Dask's scheduler counts too.
 """
 
 import time

@@ -1,4 +1,4 @@
-"""Saved objects come back with the same outputs, and other files get a message that says why not."""
+"""Saved objects come back with the same outputs, and any other file is diagnosed."""
 
 import dataclasses
 import json

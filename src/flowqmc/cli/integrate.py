@@ -23,6 +23,13 @@ def _option(metavar: str, text: str, *names: str) -> Any:
     return Option(*names, metavar=metavar, help=text)
 
 
+def _count(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
 def integrate(
     model: Annotated[Path, Argument(help="A Python file that defines a flowqmc.Target.")],
     target: Annotated[str | None, _option("NAME", "Which target, if it has several.")] = None,
@@ -35,7 +42,9 @@ def integrate(
     rtol: Annotated[float | None, _option("X", "The same, as a share of each estimate.")] = None,
     n: Annotated[int | None, _option("N", "Points per replicate, if fixed.", "-n", "--n")] = None,
     replicates: Annotated[int | None, _option("N", "Randomizations; 16 by default.")] = None,
-    max_evaluations: Annotated[float | None, _option("N", "A limit on density calls.")] = None,
+    max_evaluations: Annotated[
+        int | None, Option(parser=_count, metavar="N", help="A limit on density calls.")
+    ] = None,
     max_seconds: Annotated[float | None, _option("X", "A limit on the time.")] = None,
     samples: Annotated[
         list[Path] | None, _option("FILE", "Draws to start from: CSV, .npy or .nc. Repeatable.")
@@ -86,7 +95,7 @@ def integrate(
             samples=_draws(chosen, samples) if samples else None,
             transport=start,
             method=method if isinstance(method, flowqmc.Method) and not is_fitted else None,
-            max_evaluations=None if max_evaluations is None else int(max_evaluations),
+            max_evaluations=max_evaluations,
             max_seconds=max_seconds,
             executor=executor,
             checkpoint=checkpoint,

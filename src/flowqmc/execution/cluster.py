@@ -2,6 +2,8 @@
 
 import uuid
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from distributed import Client, WorkerPlugin
@@ -16,8 +18,6 @@ class DaskRunner(RemoteRunner):
 
     No task depends on data that a worker holds, so Dask can rerun any task of one that dies.
     """
-
-    _folder = None
 
     def __init__(self, executor: ClientExecutor) -> None:
         super().__init__(executor)
@@ -34,6 +34,10 @@ class DaskRunner(RemoteRunner):
     def workers(self) -> int:
         # Workers may still be waiting in a batch queue.
         return sum(self._client.nthreads().values()) or super().workers
+
+    @cached_property
+    def _folder(self) -> Path | None:
+        return None
 
     def _post(self, parcel: parcels.Parcel) -> None:
         name = f"flowqmc-{uuid.uuid4()}"

@@ -23,7 +23,7 @@ def local_pool(workers: int) -> Iterator[Executor]:
     """
     if workers < 1:
         raise ValueError(f"the number of worker processes must be at least 1, got {workers}")
-    settings = dict.fromkeys(_THREAD_VARIABLES, str(max(cores() // workers, 1)))
+    settings: dict[str, str] = dict.fromkeys(_THREAD_VARIABLES, str(max(cores() // workers, 1)))
     settings["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or the first to start takes the GPU
     pool = loky.ProcessPoolExecutor(
         workers,

@@ -7,7 +7,7 @@ replays them. Once the map is final, a snapshot replaces them, and the journal h
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -163,11 +163,12 @@ class Checkpointer:
             f"cannot resume from {self._path}: {reason}. Choose another file, or delete this one"
         )
 
-    def _networks(self) -> Iterable[Any]:
+    def _networks(self) -> Iterator[Any]:
         """The shapes of the user's own network, in every dimension that a flow might have."""
         build = self._method.network
-        dims = range(1, self._density.dim + 1) if callable(build) else ()
-        return (eqx.filter_eval_shape(build, dim, jax.random.key(0)) for dim in dims)
+        if callable(build):
+            for dim in range(1, self._density.dim + 1):
+                yield eqx.filter_eval_shape(build, dim, jax.random.key(0))
 
     def _changed(self) -> None:
         self._unsaved = True

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from flowqmc.budget import Budget, OutOfBudget
 from flowqmc.errors import BudgetError, DensityError, UnreliableResultWarning
 from flowqmc.estimation.run import Run, look_at_outputs
 from flowqmc.execution import Workers, one_blas_thread, running_on
+from flowqmc.integration.arguments import budget_of, check_problem, draws_of_flow, known_draws
 from flowqmc.integration.checkpoint import Checkpointer
 from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.integration.ladder import FINAL_STREAM, Ladder
@@ -27,15 +27,12 @@ from flowqmc.progress import Progress
 from flowqmc.targets import pins
 from flowqmc.targets.batches import check_workers
 from flowqmc.targets.density import Density
-from flowqmc.targets.samples import read_samples
 from flowqmc.targets.target import Target
 from flowqmc.transport.transport import Survey, Transport
 from flowqmc.weights import log_sum_exp
 
-_FEWEST_EVALUATIONS = 256
 _MOST_REPLICATES = 4096
 _FULL_EFFORT_N = 8192
-_DRAWS_FROM_A_FLOW = 8192
 _SET_UP_SECONDS = 5.0
 
 
@@ -99,15 +96,15 @@ def integrate(
     frozen = isinstance(transport, Transport)
     if frozen and not (samples is None and method is None):
         raise ValueError("a Transport is used as it is, so samples= and method= cannot go with it")
-    _check(target, method, seed)
+    check_problem(target, method, seed)
     if transport is not None and not frozen:
-        samples = _draws_of_flow(target, transport, samples, seed)
-    known, given = _read(target, samples, weights), transport if frozen else None
+        samples = draws_of_flow(target, transport, samples, seed)
+    known, given = known_draws(target, samples, weights), transport if frozen else None
     method, seed = method or Method(), int(seed)
     settings = {"seed": seed, "replicates": int(count), "samples": known, "transport": given}
 
     with (
-        _density(target, _budget(max_evaluations, max_seconds), executor) as density,
+        _density(target, budget_of(max_evaluations, max_seconds), executor) as density,
         Checkpointer(checkpoint, "integrate", density, method, settings) as checkpointer,
         Progress(progress) as display,
     ):
@@ -146,11 +143,11 @@ def fit_transport(
     This is the fitting half of `integrate`, with the same arguments, but it does not stop at the
     first map that is good enough for a tolerance.
     """
-    _check(target, method, seed)
-    known, goal = _read(target, samples, weights), Goal.of(None, None, _FULL_EFFORT_N)
+    check_problem(target, method, seed)
+    known, goal = known_draws(target, samples, weights), Goal.of(None, None, _FULL_EFFORT_N)
     method, settings = method or Method(), {"seed": int(seed), "samples": known}
     with (
-        _density(target, _budget(max_evaluations, max_seconds), executor) as density,
+        _density(target, budget_of(max_evaluations, max_seconds), executor) as density,
         Checkpointer(checkpoint, "fit_transport", density, method, settings),
         Progress(progress) as display,
     ):
@@ -251,53 +248,3 @@ def _result(
         log_weights=sample.log_weights - log_sum_exp(sample.log_weights),
         point_replicates=sample.replicate,
     )
-
-
-def _check(target: Target, method: Method | None, seed: int) -> None:
-    if not isinstance(target, Target):
-        raise TypeError(
-            "target must be a Target, such as Target(log_density, dim=2); "
-            f"got {type(target).__name__}"
-        )
-    if not isinstance(method, Method | None):
-        raise TypeError(f"method must be a Method, got {method!r}")
-    check_count("seed", seed, 0)
-
-
-def _budget(max_evaluations: float | None, max_seconds: float | None) -> Budget:
-    if max_evaluations is not None and not (
-        isinstance(max_evaluations, Real) and max_evaluations >= _FEWEST_EVALUATIONS
-    ):
-        raise BudgetError(
-            f"max_evaluations must be at least {_FEWEST_EVALUATIONS}, got {max_evaluations!r}"
-        )
-    if max_seconds is not None and not (isinstance(max_seconds, Real) and float(max_seconds) > 0):
-        raise BudgetError(f"max_seconds must be a positive number, got {max_seconds!r}")
-    return Budget(max_evaluations, max_seconds)
-
-
-def _read(target: Target, samples: Any, weights: ArrayLike | None) -> Samples | None:
-    if samples is None and weights is not None:
-        raise ValueError("weights= needs samples=")
-    return None if samples is None else read_samples(target, samples, weights)
-
-
-def _draws_of_flow(target: Target, flow: Any, samples: Any, seed: int) -> np.ndarray:
-    """Draws that carry what a `Flow` has learned into the fit."""
-    if not (hasattr(flow, "bounds") and hasattr(flow, "sample")):
-        raise TypeError(f"transport must be a Transport or a Flow, got {type(flow).__name__}")
-    if samples is not None:
-        raise ValueError("give either samples= or a Flow to start from, not both")
-    wanted, bounds = target.model.space.bounds, np.asarray(flow.bounds)
-    if bounds.shape != wanted.shape:
-        raise ValueError(
-            f"the flow has {len(bounds)} coordinates, but the target has {len(wanted)}"
-        )
-    if (narrower := (bounds[:, 0] > wanted[:, 0]) | (bounds[:, 1] < wanted[:, 1])).any():
-        i = int(np.argmax(narrower))
-        raise ValueError(
-            f"the flow's support is narrower than the target's: coordinate {i} has bounds "
-            f"{bounds[i]}, against {wanted[i]}"
-        )
-    draws = np.asarray(flow.sample(_DRAWS_FROM_A_FLOW, seed=seed))
-    return draws[np.all((wanted[:, 0] <= draws) & (draws <= wanted[:, 1]), axis=1)]

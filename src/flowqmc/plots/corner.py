@@ -1,6 +1,7 @@
 """A corner plot of weighted points."""
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,7 +24,7 @@ def draw_corner(
     limits = [_limits(column, weights) for column in points.T]
     bins = int(np.clip(2.5 * effective_size(weights) ** (1 / 3), 12, 80))
     grid = figure.add_gridspec(size, size)
-    for row, column in zip(*np.tril_indices(size), strict=True):
+    for column, row in combinations_with_replacement(range(size), 2):
         axes = figure.add_subplot(grid[row, column])
         if row == column:
             heights, edges = np.histogram(points[:, row], bins, limits[row], weights=weights)

@@ -16,6 +16,7 @@ from flowqmc.weights import from_logs
 _USUAL_COLUMNS = 6
 _MOST_COLUMNS = 16
 _LOWEST_DECADE = -4
+_PANEL_INCHES = 4.2
 
 
 def result_figure(result: Result, names: Sequence[str] | None) -> Figure:
@@ -23,8 +24,8 @@ def result_figure(result: Result, names: Sequence[str] | None) -> Figure:
     labels = [result.point_layout.label(i) for i in range(result.point_layout.size)]
     columns = _chosen(result, labels, names)
     side = max(5.5, 1.35 * len(columns))
-    figure = pyplot.figure(figsize=(side + 4.2, side), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=[side, 4.2])
+    figure = pyplot.figure(figsize=(side + _PANEL_INCHES, side), layout="constrained")
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[side, _PANEL_INCHES])[0]
     weights = from_logs(result.log_weights)
     draw_corner(left, result.flat_points[:, columns], weights, [labels[i] for i in columns])
     top, bottom = right.subplots(2)
@@ -71,10 +72,12 @@ def _draw_errors(axes: Axes, result: Result) -> None:
     for label, errors in curves.items():
         axes.loglog(n, errors, "o-", markersize=4, label=label)
     span, start = np.array([n[0], max(n[-1], 4 * n[0])]), max(e[0] for e in curves.values())
-    for power, style, label in (0.5, ":", "1/√N (Monte Carlo)"), (1, "--", "1/N"):
+    for power, style, label in (0.5, ":", "1/√N"), (1, "--", "1/N"):
         axes.loglog(span, start * (n[0] / span) ** power, style, color="0.55", label=label)
     axes.set_xscale("log", base=2)
-    axes.legend(fontsize="small", frameon=False)
+    low, high = axes.get_ylim()
+    axes.set_ylim(low * (low / high) ** 0.3, high)  # room for the legend
+    axes.legend(fontsize="small", frameon=False, loc="lower left", ncols=2, columnspacing=1)
 
 
 def _draw_weights(axes: Axes, result: Result, weights: np.ndarray) -> None:

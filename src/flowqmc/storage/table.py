@@ -81,7 +81,7 @@ class Table(Mapping[str, np.ndarray]):
 
 
 def read_table(path: Path) -> Table:
-    """The table in a file, past any title, units, comments, empty rows and warm-up draws of Stan's."""
+    """The table in a file, without any title, units, comments, empty rows or warm-up draws."""
     try:
         rows = _rows(path.read_text(encoding="utf-8-sig"))
     except (UnicodeDecodeError, csv.Error):

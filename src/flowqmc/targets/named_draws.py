@@ -32,11 +32,12 @@ def posterior_of(samples: Any) -> Any:
             samples = samples["posterior"]
         elif not getattr(samples, "data_vars", None):
             raise ValueError(f"samples has no posterior group; it has {list(samples)}")
-    if not hasattr(samples, "data_vars"):
+    variables = getattr(samples, "data_vars", None)
+    if variables is None:
         return samples
     return {
         name: array.transpose(*(d for d in _SAMPLE_DIMENSIONS if d in array.dims), ...).values
-        for name, array in samples.data_vars.items()
+        for name, array in variables.items()
     }
 
 

@@ -27,11 +27,11 @@ def read_samples(
         raise ValueError("samples= cannot be used with a cube transform, which we cannot invert")
     draws = variables_in(target, samples)
     table = np.hstack([array.reshape(len(array), -1) for array in draws.values()])
-    _refuse(~np.isfinite(table).all(axis=1), "hold NaN or infinite values", draws)
+    _require_finite(table, "hold NaN or infinite values", draws)
     u = target.model.space.unconstrain(
         target.variables.to_space(draws) if target.variables else draws
     )
-    _refuse(~np.isfinite(u).all(axis=1), "lie outside the support", draws)
+    _require_finite(u, "lie outside the support", draws)
     weights = normalised_weights(np.ones(len(u)) if weights is None else np.ravel(weights), len(u))
     return u[weights > 0], weights[weights > 0] / len(u)
 
@@ -77,8 +77,8 @@ def _by_position(samples: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[st
     }
 
 
-def _refuse(faulty: np.ndarray, fault: str, draws: dict[str, np.ndarray]) -> None:
-    if faulty.any():
+def _require_finite(table: np.ndarray, fault: str, draws: dict[str, np.ndarray]) -> None:
+    if (faulty := ~np.isfinite(table).all(axis=1)).any():
         row = int(np.argmax(faulty))
         raise ValueError(
             f"{faulty.sum()} draws {fault}, first in row {row}: {describe(rows_of(draws, row))}"

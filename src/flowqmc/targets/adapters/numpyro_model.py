@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
 from numpyro.infer import init_to_sample
@@ -106,7 +107,7 @@ def _with_dependent_support(model: Callable[[], Any], sites: Sites) -> frozenset
 
     def look(values: dict[str, Any]) -> None:
         for name, site in _latent(_trace_at(model, values)).items():
-            if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(site["fn"].support)):
+            if any(isinstance(x, Tracer) for x in jax.tree.leaves(site["fn"].support)):
                 found.add(name)
 
     jax.vmap(look)({name: np.asarray(site["value"])[None] for name, site in sites.items()})

@@ -89,7 +89,7 @@ def _unconstrained(model: Any, rv: Any) -> Any:
 def _prior_draws(unconstrained: list[Any]) -> Sequence[np.ndarray | None]:
     try:
         with np.errstate(all="ignore"):
-            return pymc.draw(unconstrained, PRIOR_DRAWS, random_seed=0, mode=_INTERPRETED)
+            return list(pymc.draw(unconstrained, PRIOR_DRAWS, random_seed=0, mode=_INTERPRETED))
     except NotImplementedError:  # a flat prior, or one that is given by its density alone
         return [None] * len(unconstrained)
 
