@@ -21,7 +21,7 @@ from flowqmc.targets.outputs import Integrand
 from flowqmc.targets.tracing import chunk_size
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Transport
-from flowqmc.weights import from_logs, weighted_quantile
+from flowqmc.weights import from_logs
 
 _ASTRAY_FACTOR = 3
 _KEPT_POINTS = 2**17
@@ -179,7 +179,8 @@ class Run:
 
 def look_at_outputs(density: Density, integrand: Integrand, transport: Transport) -> Reference:
     """Centre and scale the outputs, and see which have steps, from a few points of each chart."""
-    n = 64 if is_costly(density) or integrand.layout.size > 1000 else 512
+    size = integrand.layout.size
+    n = 16 if size > 100_000 else 64 if is_costly(density) or size > 1000 else 512
     outputs, log_weights, values = [], [], []
     for index, chart in enumerate(transport.charts):
         if count := n >> chart.depth:
@@ -203,7 +204,10 @@ def look_at_outputs(density: Density, integrand: Integrand, transport: Transport
     )
     centre = np.zeros(table.shape[1])
     if integrand.log_volume is None:
-        centre = weighted_quantile(table, weights, 0.5)
+        # Weighted medians; NumPy's own would loop over the outputs in Python.
+        order, columns = np.argsort(table, axis=0), np.arange(size)
+        middle = np.argmax(weights[order].cumsum(axis=0) >= 0.5, axis=0)
+        centre = table[order[middle, columns], columns]
     units = weights @ np.abs(table - centre)
     return Reference(
         centre,

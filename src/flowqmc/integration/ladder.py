@@ -8,10 +8,11 @@ import numpy as np
 from flowqmc.estimation.run import Run, look_at_outputs
 from flowqmc.exploration import mixture_fit
 from flowqmc.exploration.adaptation import sample_charts
+from flowqmc.integration.costs import PILOT_REPLICATES, Costs
 from flowqmc.integration.flows import flow_seconds, with_flows
-from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
+from flowqmc.integration.goal import Goal
 from flowqmc.integration.method import Method
-from flowqmc.integration.pilots import Variants, pilot_error
+from flowqmc.integration.pilots import Variants
 from flowqmc.integration.scouting import Scout
 from flowqmc.integration.verdict import mass_at_bounds
 from flowqmc.progress import Progress
@@ -23,19 +24,14 @@ from flowqmc.transport.widening import exploring_base
 
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 
-_FEWEST_EVALUATIONS_FOR_A_FLOW = 20_000
 _MENDING_ATTEMPTS = 4
-_PILOT_REPLICATES = 8
-_LARGEST_PILOT = 8192
-_PILOTS_PAY_FROM = 24  # times the points of one pilot
-_GOOD_ENOUGH = 1e-6  # at full effort, no flow is tried once errors are below this share of an sd
+_MOST_FLOWS = 8
 
 
 class Ladder:
     """Improves a map for as long as the work saved exceeds the work spent.
 
-    Costs come from a model and not from the clock, so a seed fixes the outcome. `run` always holds
-    the best map so far, with a pilot of it.
+    `run` always holds the best map so far, with a pilot of it.
     """
 
     def __init__(
@@ -44,6 +40,7 @@ class Ladder:
         self.scout, self.goal, self.seed, self.progress = scout, goal, seed, progress
         self.density: Density = scout.density
         self.method: Method = scout.method
+        self.costs = Costs(goal, scout.density)
         self.draws = scout.draws
         self.variants = self._variants(scout.mixture)
         transport = self.variants[self.variants.usual]
@@ -62,14 +59,14 @@ class Ladder:
         """Go up from `run`, which is first grown to `first_n` points per replicate."""
         self.run.extend(first_n)
         self._mend_tails()
-        self._focus()
         if self.method.flow:
             self._add_flows()
             return
-        if self._pilots_pay():
-            self._try(self.variants)
-            if len(self.scout.mixture) > 1 and self.method.charts is None and self._pilots_pay():
-                self._try_one_chart()
+        self._focus()
+        if self.costs.pilots_pay(self.run):
+            self._adopt(self._best(self.variants))
+        if len(self.scout.mixture) > 1 and self.costs.pilots_pay(self.run):
+            self._try_one_chart()
         if self.method.flow is None and self._flow_pays():
             self._add_flows()
 
@@ -77,16 +74,19 @@ class Ladder:
         """The best map, with what the verdict needs to know of how it was found."""
         transport = self.run.transport
         uncovered = self.scout.exploration.uncovered_mass(transport)
-        settled = self.scout.settled or (transport.has_flow and self._is_sound(self.run))
+        settled = self.scout.settled or (transport.has_flow and self.costs.is_sound(self.run))
         at_bounds = 0.0 if self.scout.draws is None else mass_at_bounds(self.run, self.scout.draws)
         survey = Survey(self.density.signature, uncovered, settled, tuple(self.earlier), at_bounds)
         return replace(transport, survey=survey)
 
     def _mend_tails(self) -> None:
-        """Adapt further while the weights are heavy-tailed; each round reaches a little further."""
-        for _ in range(_MENDING_ATTEMPTS):
-            astray = self.run.astray_mass > self.goal.tightest / 3
-            if not (self.scout.settled and (astray or self.run.estimate.weight_tail.exceeds(0.5))):
+        """Adapt while the weights are heavy-tailed; each round reaches a little further."""
+        for _ in range(1 if is_costly(self.density) else _MENDING_ATTEMPTS):
+            estimate = self.run.estimate
+            astray = self.run.astray_mass > max(
+                self.goal.tightest / 3, estimate.log_evidence_stderr / 10
+            )
+            if not (self.scout.settled and (astray or estimate.weight_tail.exceeds(0.5))):
                 return
             self.progress.show("Following the tails")
             self.draws = self.scout.adapt_further(self.run.draws)
@@ -107,20 +107,23 @@ class Ladder:
         self.progress.show("Looking for where the integrand is large")
         focused = self.scout.focus(self.integrand, self.reference.centre, rare, self.run)
         if focused is not None:
-            mixture, draws = focused
-            self.variants = self._variants(mixture, draws)
-            self._adopt(self._pilot(self.variants[self.variants.usual], self.run.n))
+            variants = self._variants(*focused)
+            run = self._pilot(variants[variants.usual], 2 * self.run.n)
+            # With so few hits, the old map's error bar is no basis for a comparison.
+            if estimate.hits[rare].min() < 10 or self.costs.beats(run, self.run):
+                self._adopt(run, variants)
 
     def _try_one_chart(self) -> None:
         """Sharp borders between charts can cost more than the charts gain."""
         draws = self.variants.draws
-        if draws is not None and self.scout.misfit > 1e-3:
-            single = Mixture.of([mixture_fit.covering(draws)])
-            variants = self._variants(
-                mixture_fit.refit(single, draws, self.scout.aims.curve_above), draws
-            )
-            if mixture_fit.misfit(variants.transport.mixture, draws) < 4:
-                self._try(variants)
+        if draws is None or self.scout.misfit < 1e-3 or self.method.charts is not None:
+            return
+        single = Mixture.of([mixture_fit.covering(draws)])
+        single = mixture_fit.refit(single, draws, self.scout.aims.curve_above)
+        if mixture_fit.misfit(single, draws) < 4:
+            variants = self._variants(single, draws)
+            if self._improves(run := self._best(variants)):
+                self._adopt(run, variants)
 
     def _add_flows(self) -> None:
         """Fit flows, with twice the steps if they fold, and keep them if they help or are forced."""
@@ -134,13 +137,17 @@ class Ladder:
             run = self._best(variants)
             if not self._covers(run) and method.tuning_steps and method.flow:
                 method = replace(method, tuning_steps=0)
-            elif run.tally.folded and attempt < 2 and (method.flow or self._beats(run)):
+            elif (
+                run.tally.folded
+                and attempt < 2
+                and (method.flow or self.costs.beats(run, self.run))
+            ):
                 method = replace(method, steps=2 * method.steps)
             else:
                 break
             if method.flow:
                 self._adopt(run, variants)
-        if method.flow or (self._covers(run) and self._beats(run)):
+        if method.flow or self._improves(run):
             self._adopt(run, variants)
 
     def _under_flows(self, draws: Draws) -> Mixture:
@@ -169,85 +176,34 @@ class Ladder:
         n = 256 * transport.fewest_points if is_costly(self.density) else n
         return Draws.joined(sample_charts(self.density, wide, n, self.scout.rng))
 
-    def _try(self, variants: Variants) -> None:
-        run = self._best(variants) if self._pilots_pay() else None
-        if run is not None and (
-            variants is self.variants or (self._covers(run) and self._beats(run))
-        ):
-            self._adopt(run, variants)
-
     def _best(self, variants: Variants) -> Run:
-        final = min(self.goal.points_needed(self.run), self.density.budget.granted)
-        growth = (self.goal.n or final / DEFAULT_REPLICATES) / self._pilot_size()
-        return variants.best(self._pilot, self.goal, float(np.clip(growth, 1, 64)))
+        return variants.best(self._pilot, self.goal, self.costs.growth(self.run))
+
+    def _improves(self, run: Run) -> bool:
+        return self.costs.beats(run, self.run) and self._covers(run)
 
     def _adopt(self, run: Run, variants: Variants | None = None) -> None:
         estimate = self.run.estimate
-        if self._is_sound(self.run):
+        if self.costs.is_sound(self.run):
             self.earlier.append((estimate.log_evidence, estimate.log_evidence_stderr))
         self.run, self.variants = run, variants or self.variants
 
     def _pilot(self, transport: Transport, n: int | None = None) -> Run:
         self.compared, self._pilots = True, self._pilots + 1
         self.progress.show("Comparing maps", detail=f"pilot {self._pilots}")
-        run = self.new_run(transport, (self.seed, _PILOT_STREAM, self._pilots), _PILOT_REPLICATES)
-        run.extend(max(n or self._pilot_size(), 8 * transport.fewest_points))
+        run = self.new_run(transport, (self.seed, _PILOT_STREAM, self._pilots), PILOT_REPLICATES)
+        run.extend(max(n or self.costs.pilot_size(self.run), 8 * transport.fewest_points))
         return run
 
-    def _pilot_size(self) -> int:
-        """Close to the final size, since the best widening grows with it, but a small part of the cost."""
-        budget = self.density.budget
-        if self.goal.n is None:
-            points = self.goal.points_needed(self.run) / (2 * _PILOTS_PAY_FROM)
-        else:
-            points = self.goal.n * (0.5 if is_costly(self.density) else _PILOT_REPLICATES)
-        points = min(
-            points, budget.granted / (2 * _PILOTS_PAY_FROM), 1 / self.run.seconds_per_point
-        )
-        return 2 ** int(math.log2(np.clip(points / _PILOT_REPLICATES, 64, _LARGEST_PILOT)))
-
-    def _pilots_pay(self) -> bool:
-        pilot_points = _PILOT_REPLICATES * max(
-            self._pilot_size(), 8 * self.run.transport.fewest_points
-        )
-        if self.goal.n is not None:
-            is_quick = not is_costly(self.density) and self.integrand.seconds < 1e-3
-            return is_quick or self.goal.n >= 2 * pilot_points
-        affordable = min(self.goal.points_needed(self.run), self.density.budget.granted)
-        return affordable > _PILOTS_PAY_FROM * pilot_points and self._seconds_needed(self.run) > 0.2
-
     def _flow_pays(self) -> bool:
-        if self.scout.misfit < 1e-5 or self.integrand.log_volume is not None or self.scout.focused:
+        scout, transport = self.scout, self.run.transport
+        if scout.misfit < 1e-5 or len(transport.charts) > _MOST_FLOWS:
             return False
-        if not self.scout.settled and self.scout.exploration.known is None:
+        if scout.focused or self.integrand.log_volume is not None:
+            return False  # the size of an integrand has zeros and steps, which flows learn badly
+        if not scout.settled and scout.exploration.known is None:
             return False  # there are no draws of the whole density to learn from
-        cost = flow_seconds(self.density, self.run.transport, self.method)
-        if cost > self.density.budget.seconds_left or len(self.run.transport.charts) > 8:
-            return False
-        if self.goal.n is not None:
-            return (
-                self.goal.excess(self.run.estimate) * self.goal.tightest > _GOOD_ENOUGH
-                and self.goal.n >= 1024
-            )
-        if self.density.budget.granted < _FEWEST_EVALUATIONS_FOR_A_FLOW:
-            return False
-        limited = self.goal.points_needed(self.run) > self.density.budget.granted
-        return (
-            limited or not self._is_sound(self.run) or self._seconds_needed(self.run) > 2.5 * cost
-        )
-
-    def _seconds_needed(self, run: Run) -> float:
-        return self.goal.points_needed(run) * run.seconds_per_point
-
-    def _beats(self, run: Run) -> bool:
-        """Whether `run` reaches the goal sooner; in fewer points, if those are what is limited."""
-        rivals = run, self.run
-        if self._is_sound(run) != self._is_sound(self.run):
-            return self._is_sound(run)
-        new, old = (self.goal.points_needed(r, pilot_error(r, self.goal)) for r in rivals)
-        if self.goal.n is not None or old > self.density.budget.granted:
-            return new < old
-        return new * run.seconds_per_point < old * self.run.seconds_per_point
+        return self.costs.flow_pays(self.run, flow_seconds(self.density, transport, self.method))
 
     def _covers(self, run: Run) -> bool:
         """Whether a new map still finds the old one's evidence, and reaches the same draws."""
@@ -259,10 +215,6 @@ class Ladder:
             self.scout.exploration.uncovered_mass(r.transport) for r in (self.run, run)
         )
         return after <= 2 * before + 1e-5
-
-    def _is_sound(self, run: Run) -> bool:
-        estimate = run.estimate
-        return estimate.effective_size > 100 and not estimate.weight_tail.spoils(self.goal.loosest)
 
     def _variants(self, mixture: Mixture, draws: Draws | None = None) -> Variants:
         bases = [exploring_base(mixture.dim)] * len(mixture)

@@ -40,7 +40,7 @@ class Variants:
     def usual(self) -> Setting:
         """What mostly wins in this dimension."""
         dim = _widened_dim(self.transport.charts[0], self.transport.dim)
-        level = 2 if dim <= 2 else 1 if dim <= 4 or self.misfit > 1e-3 * dim else 0
+        level = 2 if dim <= 2 else 1 if dim <= 16 or self.misfit > 1e-3 * dim else 0
         points = "lattice" if self.transport.dim <= 4 else "sobol"
         return Setting(self.method.base or "normal", level, self.method.points or points)
 
@@ -70,7 +70,13 @@ class Variants:
             # On smooth integrands in few dimensions, a widened lattice gains on the rest as n grows.
             smooth = not runs[setting].job.reference.stepped.any() and self.transport.dim <= 4
             lead = smooth * (setting.points == "lattice") * min(setting.level, 2) / 2
-            return pilot_error(runs[setting], goal) / growth ** (lead / max(self.transport.dim, 2))
+            # With no widening at all, the replicates' errors are skewed and intervals cover less.
+            skewed = 1.3 if setting.level == 0 else 1.0
+            return (
+                skewed
+                * pilot_error(runs[setting], goal)
+                / growth ** (lead / max(self.transport.dim, 2))
+            )
 
         best = self.usual
         score(best)

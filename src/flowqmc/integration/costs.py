@@ -1,0 +1,84 @@
+"""Whether a step up the ladder pays.
+
+Costs come from a model and not from the clock, so that a seed fixes every choice.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowqmc.estimation.run import Run
+from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
+from flowqmc.integration.pilots import pilot_error
+from flowqmc.targets.density import Density, is_costly
+
+PILOT_REPLICATES = 8
+
+_PILOT_SIZES = 64, 8192
+_PILOTS_PAY_FROM = 24  # times the points of one pilot
+_FEWEST_EVALUATIONS_FOR_A_FLOW = 20_000
+_GOOD_ENOUGH = 1e-6  # at a fixed n, no flow is tried once errors are below this share of an sd
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Judges the best `run` so far against the goal and the budget."""
+
+    goal: Goal
+    density: Density
+
+    def pilot_size(self, run: Run) -> int:
+        """Near the final size, as the best widening grows with it, yet a small part of the cost."""
+        if self.goal.n is None:
+            points = self.goal.points_needed(run) / (2 * _PILOTS_PAY_FROM)
+        else:
+            points = self.goal.n * (0.5 if is_costly(self.density) else PILOT_REPLICATES)
+        affordable = self.density.budget.granted / (2 * _PILOTS_PAY_FROM)
+        points = min(points, affordable, 1 / run.seconds_per_point)
+        return 2 ** int(math.log2(np.clip(points / PILOT_REPLICATES, *_PILOT_SIZES)))
+
+    def growth(self, run: Run) -> float:
+        """How many times the size of a pilot the final run will be."""
+        final_n = self.goal.n or self._final_points(run) / DEFAULT_REPLICATES
+        return float(np.clip(final_n / self.pilot_size(run), 1, 64))
+
+    def pilots_pay(self, run: Run) -> bool:
+        """Whether comparing a handful of variants is likely to save more than it costs."""
+        points = PILOT_REPLICATES * max(self.pilot_size(run), 8 * run.transport.fewest_points)
+        if self.goal.n is not None:
+            is_quick = not is_costly(self.density) and run.job.integrand.seconds < 1e-3
+            return is_quick or self.goal.n >= 2 * points
+        is_long = self._final_points(run) > _PILOTS_PAY_FROM * points
+        return is_long and self._seconds_needed(run) > 0.2
+
+    def flow_pays(self, run: Run, seconds: float) -> bool:
+        """Whether flows that take `seconds` to fit are likely to repay them."""
+        budget = self.density.budget
+        if seconds > budget.seconds_left or budget.granted < _FEWEST_EVALUATIONS_FOR_A_FLOW:
+            return False
+        if self.goal.n is not None:
+            error = self.goal.excess(run.estimate) * self.goal.tightest
+            return self.goal.n >= 1024 and error > _GOOD_ENOUGH
+        out_of_reach = self.goal.points_needed(run) > budget.granted or not self.is_sound(run)
+        return out_of_reach or self._seconds_needed(run) > 2.5 * seconds
+
+    def beats(self, rival: Run, run: Run) -> bool:
+        """Whether `rival` reaches the goal sooner; in fewer points, if those are what is limited."""
+        if self.is_sound(rival) != self.is_sound(run):
+            return self.is_sound(rival)
+        new, old = (self.goal.points_needed(r, pilot_error(r, self.goal)) for r in (rival, run))
+        if self.goal.n is not None or old > self.density.budget.granted:
+            return new < old
+        return new * rival.seconds_per_point < old * run.seconds_per_point
+
+    def is_sound(self, run: Run) -> bool:
+        """Whether the run's errors are a fair guide to those of a longer one."""
+        estimate = run.estimate
+        return estimate.effective_size > 100 and not estimate.weight_tail.spoils(self.goal.loosest)
+
+    def _final_points(self, run: Run) -> float:
+        return min(self.goal.points_needed(run), self.density.budget.granted)
+
+    def _seconds_needed(self, run: Run) -> float:
+        return self.goal.points_needed(run) * run.seconds_per_point
