@@ -118,9 +118,12 @@ def _with_copies(value: Any) -> Any:
         return tuple(map(_with_copies, value))
     if isinstance(value, ClosedJaxpr):
         constants = [c.copy() if isinstance(c, np.ndarray) else c for c in value.consts]
-        return ClosedJaxpr(_with_copies(value.jaxpr), constants)
-    if not isinstance(value, Jaxpr):
-        return value
+        return ClosedJaxpr(_with_inner_copies(value.jaxpr), constants)
+    return _with_inner_copies(value) if isinstance(value, Jaxpr) else value
+
+
+def _with_inner_copies(value: Jaxpr) -> Jaxpr:
+    """Apart from `_with_copies`, because from JAX 0.12 on every Jaxpr is a ClosedJaxpr too."""
     return value.replace(
         eqns=[
             equation.replace(params={k: _with_copies(v) for k, v in equation.params.items()})
