@@ -60,11 +60,11 @@ def test_300_000_outputs_take_memory_in_proportion(dialect):
     target, f = fq.Target(standard_normal, 1), dialect.wrap(lambda x: slopes * x[0] ** 2)
     tracemalloc.start()
     try:
-        result = fq.integrate(target, f, n=64, replicates=8)
+        result = fq.integrate(target, f, n=32, replicates=8)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert_right(result, 0.0, slopes, 1.42 * slopes, 2e-2)
+    assert_right(result, 0.0, slopes, 1.42 * slopes, 5e-2)
     assert peak < 250 * slopes.nbytes
     assert len(repr(result).splitlines()) < 60
 

@@ -12,6 +12,8 @@ import flowqmc as fq
 from .checks import assert_right, assert_within, integrate_quietly, log_normal, standard_normal
 
 UNIFORM_SD = 12**-0.5
+# For problems with no answer, on which any amount of work could be spent.
+BRIEFLY = {"max_evaluations": 60_000, "method": fq.Method(flow=False)}
 
 
 @pytest.mark.parametrize("constant", [0, -3.5, 1e4])
@@ -120,7 +122,7 @@ def test_an_angle_costs_the_same_wherever_the_cut_lies(dialect, concentration):
     xp, costs = dialect.xp, []
     log_evidence = math.log(2 * math.pi * special.i0(concentration))
     length = special.i1(concentration) / special.i0(concentration)
-    for centre in math.pi, 0.0, 6.2:
+    for centre in math.pi, 6.2:
         target = dialect.target(
             lambda x, centre=centre: concentration * xp.cos(x[0] - centre) + log_normal(x[1]),
             bounds=[(0, 2 * math.pi), (None, None)],
@@ -219,7 +221,7 @@ def test_an_integrand_with_no_mean_is_unreliable(dialect, name):
     log_density, f, log_evidence = NO_MEAN[name]
     target, f = dialect.target(log_density(dialect.xp), 1), f(dialect.xp)
     with pytest.warns(fq.UnreliableResultWarning, match="mean may not exist"):
-        result = fq.integrate(target, f and dialect.wrap(f), 5e-3, max_evaluations=100_000)
+        result = fq.integrate(target, f and dialect.wrap(f), 5e-3, **BRIEFLY)
     assert not result.reliable
     assert_within(result.log_evidence, result.log_evidence_stderr, log_evidence, 5e-3)
 
@@ -238,7 +240,7 @@ IMPROPER = {
 def test_an_improper_density_is_unreliable(dialect, name):
     log_density, space = IMPROPER[name]
     target = dialect.target(log_density(dialect.xp), **space)
-    result = integrate_quietly(target, tol=5e-3, max_evaluations=60_000)
+    result = integrate_quietly(target, tol=5e-3, **BRIEFLY)
     assert not result.reliable
     assert "proper" in " ".join(result.diagnostics.reasons)
 

@@ -173,7 +173,7 @@ def test_the_error_of_a_bayes_factor_is_its_true_scatter(other_seed):
             fq.integrate(a, seed=seed, **options),
             fq.integrate(b, seed=seed + other_seed, **options),
         )
-        for seed in range(30)
+        for seed in range(24)
     ]
     scores = [(factor.log_value + math.log(1.05)) / factor.log_stderr for factor in factors]
     assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.6

@@ -123,7 +123,8 @@ class UserFunction(SentOnce):
     def _try(self, batch: Any) -> Called:
         """A call whose exception may be due to pinned data; if it is not, it will come again."""
         try:
-            return self(batch)
+            # The traceback would hold the program that failed, and with it the pin.
+            return self(batch)._replace(failure=None)
         except Exception:
             return Called(None, _length(batch))
 
