@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
@@ -187,7 +188,7 @@ def _narrows(equation: Any) -> bool:
     if equation.primitive.name != "convert_element_type":
         return False
     old, new = equation.invars[0].aval, equation.outvars[0].aval
-    is_narrow = jax.dtypes.issubdtype(new.dtype, np.floating) and new.dtype.itemsize < 8
+    is_narrow = jnp.issubdtype(new.dtype, jnp.floating) and new.dtype.itemsize < 8
     return is_narrow and old.dtype == np.float64 and not old.weak_type
 
 
