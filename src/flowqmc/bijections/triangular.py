@@ -54,7 +54,7 @@ class Triangular:
         order = np.arange(dim) if order is None else order
         # Factorising rows of unit length keeps scales that differ by 1e16 from interfering.
         scales = np.linalg.norm(root, axis=1)
-        lower = np.linalg.qr((root / scales[:, None])[order].T, mode="r").T
+        lower = np.linalg.qr((root / scales[:, None])[order].T).R.T
         lower *= np.where(np.diag(lower) < 0, -1.0, 1.0)
         lower[np.diag_indices(dim)] = np.maximum(np.diag(lower), 1e-12)
         back = np.argsort(order)

@@ -1,7 +1,7 @@
 """How heavy the tail of the terms of a sum is."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Tail(NamedTuple):
 
 def tail_of(largest: np.ndarray, count: int) -> Tail:
     """The tail of `count` values, from the largest of them. k is -inf if they are all the same."""
-    from arviz_stats.base import array_stats
+    from arviz_stats.base.array import array_stats
 
     values = np.sort(largest[largest > 0])
     if len(values) < _FEWEST_VALUES:
@@ -50,6 +50,8 @@ def tail_of(largest: np.ndarray, count: int) -> Tail:
         return Tail(-math.inf, 1.0)
     # Ties would break the fit, and psislw negates its input.
     log_values = np.log(values) + np.linspace(0, 1e-10, len(values))
-    with np.errstate(all="ignore"):  # `r_eff` makes it fit as long a tail as the whole sample has
-        k = float(array_stats.psislw(-log_values, r_eff=min(len(values) / count, 1))[1])
+    # This efficiency makes it fit as long a tail as the whole sample would have.
+    r_eff: Any = min(len(values) / count, 1.0)
+    with np.errstate(all="ignore"):
+        k = float(array_stats.psislw(-log_values, r_eff=r_eff)[1])
     return Tail(k, float(values[-1] / threshold))

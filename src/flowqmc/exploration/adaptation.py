@@ -1,4 +1,4 @@
-"""Adaptive importance sampling: draw from the mixture, refit it, and repeat until it stops improving."""
+"""Adaptive importance sampling: draw from the mixture and refit it until it stops improving."""
 
 import math
 from dataclasses import dataclass, field

@@ -28,7 +28,7 @@ def nuts_draws(density: Density, start: np.ndarray, frame: Triangular, seed: int
     model, budget = density.model, density.budget
 
     def potential(y: jax.Array) -> jax.Array:
-        return -model.log_density(start + frame.frame @ y, density.cuts, model.constants)
+        return -model.log_density(jnp.matmul(frame.frame, y) + start, density.cuts, model.constants)
 
     begin, step = hmc(potential, algo="NUTS")
 

@@ -121,7 +121,7 @@ def fit_component(old: Triangular, piece: Draws, curve_above: float = math.inf) 
 
 
 def tempered(draws: Draws) -> Draws:
-    """Draws of a density on the way from their proposal to their target: as far as they can tell."""
+    """Draws of a density between their proposal and their target, as far on as they can tell."""
     draws = draws.take(np.isfinite(draws.log_weights))
     log_weights = draws.log_weights - draws.log_weights.max(initial=-np.inf)
     wanted = min(

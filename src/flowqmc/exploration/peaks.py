@@ -37,7 +37,7 @@ class PeakSearch:
     unclaimed: list[tuple[np.ndarray, float]] = field(default_factory=list)  # past MAX_PEAKS
 
     def run(self, scatter: Scatter, known: Draws | None = None) -> None:
-        """Climb from scattered points and `known` draws, then around the peaks while more appear."""
+        """Climb from scattered points and `known` draws, then from more while new peaks appear."""
         costly, dim = is_costly(self.density), self.density.dim
         count, starts = (min(64 * (dim + 2), 512), 8) if costly else (2048, 64 if dim < 40 else 16)
         count = int(min(count, max(self.density.budget.evaluations_left / 8, 16)))
@@ -132,9 +132,9 @@ class PeakSearch:
             if heights[row] < max((peak.height for peak in self.peaks), default=-np.inf) - depth:
                 break
             if len(self.peaks) == MAX_PEAKS:
-                self.unclaimed += [(points[i], heights[i]) for i in pending]
+                self.unclaimed += [(points[i], float(heights[i])) for i in pending]
                 break
-            peak, pending = summit(self.density, points[row], heights[row]), pending[1:]
+            peak, pending = summit(self.density, points[row], float(heights[row])), pending[1:]
             if not any(_are_close(peak.gaussian.centre[None], other)[0] for other in self.peaks):
                 self.peaks.append(peak)
                 pending = pending[~self._belong(points[pending], heights[pending], peak)]

@@ -64,7 +64,7 @@ class Costs:
         return out_of_reach or self._seconds_needed(run) > 2.5 * seconds
 
     def beats(self, rival: Run, run: Run) -> bool:
-        """Whether `rival` reaches the goal sooner; in fewer points, if those are what is limited."""
+        """Whether `rival` reaches the goal sooner; in fewer points, if those are limited."""
         if self.is_sound(rival) != self.is_sound(run):
             return self.is_sound(rival)
         new, old = (self.goal.points_needed(r, pilot_error(r, self.goal)) for r in (rival, run))

@@ -89,7 +89,7 @@ def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
     """
     dim = len(flow.offset)
     spread = np.where(np.arange(dim) < flow.active, 1 + min(0.95 / flow.active**0.5, 0.6), 1)
-    y = spread.astype(np.float32) * jax.random.normal(key, (TUNING_BATCH, dim), jnp.float32)
+    y = jax.random.normal(key, (TUNING_BATCH, dim), jnp.float32) * spread.astype(np.float32)
     z, determinants = flow(y)
     # The density is linearised, so that one point with a NaN gradient does not spoil the batch.
     fixed = jax.lax.stop_gradient(z)

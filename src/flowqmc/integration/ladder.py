@@ -25,6 +25,7 @@ from flowqmc.transport.widening import exploring_base
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 
 _MENDING_ATTEMPTS = 4
+_FLOW_ATTEMPTS = 3
 _MOST_FLOWS = 8
 
 
@@ -83,10 +84,9 @@ class Ladder:
         """Adapt while the weights are heavy-tailed; each round reaches a little further."""
         for _ in range(1 if is_costly(self.density) else _MENDING_ATTEMPTS):
             estimate = self.run.estimate
-            astray = self.run.astray_mass > max(
-                self.goal.tightest / 3, estimate.log_evidence_stderr / 10
-            )
-            if not (self.scout.settled and (astray or estimate.weight_tail.exceeds(0.5))):
+            allowed = max(self.goal.tightest / 3, estimate.log_evidence_stderr / 10)
+            lacking = self.run.astray_mass > allowed or estimate.weight_tail.exceeds(0.5)
+            if not (self.scout.settled and lacking):
                 return
             self.progress.show("Following the tails")
             self.draws = self.scout.adapt_further(self.run.draws)
@@ -126,32 +126,27 @@ class Ladder:
                 self._adopt(run, variants)
 
     def _add_flows(self) -> None:
-        """Fit flows, with twice the steps if they fold, and keep them if they help or are forced."""
+        """Fit flows, with more steps if they fold, and keep them if they help or are forced."""
         method, draws = self.method, self._training_draws()
-        base = self._variants(self._under_flows(draws)).transport
-        for attempt in range(3):
-            transport = with_flows(self.density, base, draws, method, self.scout.rng, self.progress)
-            variants = Variants(
-                transport, Draws.pooled([draws, self._explore(transport)]), method, 0.0
+        plain = self._variants(self._under_flows(draws)).transport
+        for _ in range(_FLOW_ATTEMPTS):
+            transport = with_flows(
+                self.density, plain, draws, method, self.scout.rng, self.progress
             )
+            variants = Variants(transport, Draws.pooled([draws, self._explore(transport)]), method)
             run = self._best(variants)
-            if not self._covers(run) and method.tuning_steps and method.flow:
-                method = replace(method, tuning_steps=0)
-            elif (
-                run.tally.folded
-                and attempt < 2
-                and (method.flow or self.costs.beats(run, self.run))
-            ):
-                method = replace(method, steps=2 * method.steps)
-            else:
-                break
-            if method.flow:
-                self._adopt(run, variants)
-        if method.flow or self._improves(run):
+            if method.flow and method.tuning_steps and not self._covers(run):
+                method = replace(method, tuning_steps=0)  # tuning has lost mass
+                continue
+            if not (method.flow or self._improves(run)):
+                return
             self._adopt(run, variants)
+            if not run.tally.folded:
+                return
+            method = replace(method, steps=2 * method.steps)
 
     def _under_flows(self, draws: Draws) -> Mixture:
-        """The plainest mixture for flows to build on. A bend that only half fits is in their way."""
+        """The plainest mixture for flows to build on. A bend that half fits is in their way."""
         if not self.scout.settled:  # adaptation stopped short of the tails
             return Mixture.of([mixture_fit.fit_component(mixture_fit.covering(draws), draws)])
         mixture = self.scout.exploration.best.unsplit if self.method.charts is None else None

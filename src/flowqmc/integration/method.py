@@ -45,7 +45,7 @@ class Method:
     stepper: StepperName = "euler"
     steps: int = 8
     training_steps: int = 1000
-    tuning_steps: int = 3000
+    tuning_steps: int = 5000
     base: BaseName | None = None
     widening: float | None = None
     points: PointSet | None = None

@@ -65,14 +65,16 @@ class SurrogatePiece(eqx.Module):
             interest = np.sqrt(draws.weights * np.maximum(1, np.exp(-ratios)))
         interest = np.where(draws.weights > 0, interest, np.median(interest[draws.weights > 0]))
         rows = systematic_resample(interest, _ROWS)
-        rng, sizes = np.random.default_rng(seed), [draws.points.shape[1], _WIDTH, _WIDTH, 1]
-        layers = [
-            (
-                jnp.asarray(rng.normal(size=(a, b)) * (b > 1) / np.sqrt(2 * a), jnp.float32),
-                jnp.asarray(rng.normal(size=b) * (b > 1) / 2, jnp.float32),
+        rng, layers = np.random.default_rng(seed), []
+        for inputs in draws.points.shape[1], _WIDTH:
+            layers.append(
+                (
+                    rng.normal(size=(inputs, _WIDTH)) / np.sqrt(2 * inputs),
+                    rng.normal(size=_WIDTH) / 2,
+                )
             )
-            for a, b in zip(sizes, sizes[1:])
-        ]
+        layers.append((np.zeros((_WIDTH, 1)), np.zeros(1)))
+        layers = jax.tree.map(lambda array: jnp.asarray(array, jnp.float32), layers)
         data = draws.points[rows].astype(np.float32), ratios[rows].astype(np.float32)
         return descend(
             cls(layers),

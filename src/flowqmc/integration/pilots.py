@@ -33,7 +33,7 @@ class Variants:
     transport: Transport
     draws: Draws | None
     method: Method
-    misfit: float
+    misfit: float = 0.0
     _bases: dict[BaseName, list[Base]] = field(default_factory=dict)
 
     @property
@@ -67,16 +67,7 @@ class Variants:
         def score(setting: Setting) -> float:
             if setting not in runs:
                 runs[setting] = pilot(self[setting])
-            # On smooth integrands in few dimensions, a widened lattice gains on the rest as n grows.
-            smooth = not runs[setting].job.reference.stepped.any() and self.transport.dim <= 4
-            lead = smooth * (setting.points == "lattice") * min(setting.level, 2) / 2
-            # With no widening at all, the replicates' errors are skewed and intervals cover less.
-            skewed = 1.3 if setting.level == 0 else 1.0
-            return (
-                skewed
-                * pilot_error(runs[setting], goal)
-                / growth ** (lead / max(self.transport.dim, 2))
-            )
+            return pilot_error(runs[setting], goal) * _handicap(setting, runs[setting], growth)
 
         best = self.usual
         score(best)
@@ -125,6 +116,17 @@ def pilot_error(run: Run, goal: Goal) -> float:
         for limit in (0.15, 0.5)
     )
     return float(np.sqrt(excesses.max() * np.sqrt(np.mean(excesses**2)))) * 1.25**heavy
+
+
+def _handicap(setting: Setting, run: Run, growth: float) -> float:
+    """What a pilot's error does not show."""
+    if setting.level == 0:  # the replicates' errors are skewed, so intervals cover less often
+        return 1.3
+    dim = run.transport.dim
+    if setting.points != "lattice" or dim > 4 or run.job.reference.stepped.any():
+        return 1.0
+    # On a smooth integrand in few dimensions, a widened lattice gains on the rest as n grows.
+    return growth ** (-min(setting.level, 2) / (2 * max(dim, 2)))
 
 
 def _widened_dim(chart: Chart, dim: int) -> int:

@@ -160,4 +160,4 @@ def _survey_doubts(estimate: Estimate, survey: Survey) -> list[str]:
 def _rate(history: list[Level]) -> float:
     levels = [(level.n, level.worst) for level in history]
     logs = np.log([pair for pair in levels if 0 < pair[1] < math.inf])
-    return float(np.polyfit(*logs.T, 1)[0]) if len(logs) > 1 else math.nan
+    return float(np.polyfit(logs[:, 0], logs[:, 1], 1)[0]) if len(logs) > 1 else math.nan
