@@ -136,7 +136,7 @@ def standard_log_prob(z: Any) -> Any:
 
 
 def feature_count(drivers: int) -> int:
-    """The length of ψ. The first feature of driver i, which is y_i itself, is at `feature_count(i)`."""
+    """The length of ψ. Driver i itself is the feature at `feature_count(i)`."""
     return 1 + 5 * drivers + 3 * max(drivers - 1, 0)
 
 

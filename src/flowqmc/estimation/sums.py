@@ -69,7 +69,7 @@ class Sums:
         replicates: int,
         units: np.ndarray,
     ) -> "Sums":
-        """The sums of `deviations` (outputs, n), for points sorted by the replicate that owns them."""
+        """The sums of `deviations` (outputs, n), for points sorted by their replicate."""
         present, starts = np.unique(owners, return_index=True)
         terms = deviations * weights
         weighted = np.zeros((replicates, len(deviations)))

@@ -75,7 +75,9 @@ def run_task(job: Job, task: Task) -> Outcome:
     transport, replicates = job.transport, len(task.replicates)
     seeds = [(*job.stream, task.chart, replicate) for replicate in task.replicates]
     cube = cube_points(transport.point_set, transport.dim, task.start, task.stop, seeds)
+    cube, log_stretch = _bent(cube, seeds) if transport.dim == 1 else (cube, 0.0)
     mapped = transport.push(task.chart, cube.reshape(-1, transport.dim))
+    mapped = mapped._replace(log_factor=mapped.log_factor + log_stretch)
     evaluation = job.model.evaluate(mapped.points, transport.cuts, task.deadline)
     owners = np.repeat(np.arange(replicates), task.stop - task.start)
     with np.errstate(all="ignore"):
@@ -143,6 +145,17 @@ def finite_outputs(
     return np.where(finite, called.outputs, 0.0), float(
         mapped.core_weights[rows] @ ~finite.all(axis=1)
     )
+
+
+def _bent(cube: np.ndarray, seeds: list[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
+    """Each replicate's points under its own smooth map of the unit interval, and its log slope.
+
+    Evenly spaced points would all put the same number on each side of a step, so the replicates
+    could agree exactly and still be wrong.
+    """
+    bends = 0.4 * cube_points("random", 1, 0, 1, [(*seed, 1) for seed in seeds]) - 0.2
+    bent = np.minimum(cube + bends * cube * (1 - cube), np.nextafter(1, 0))
+    return bent, np.log1p(bends * (1 - 2 * cube)).ravel()
 
 
 def _tally(mapped: Mapped, evaluation: Evaluation, weights: np.ndarray) -> Tally:
