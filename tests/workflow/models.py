@@ -7,6 +7,18 @@ import flowqmc as fq
 from flowqmc.storage.codec import digest
 
 NO_FLOW = fq.Method(flow=False)
+MODEL = """
+import numpy as np
+import flowqmc as fq
+
+print("loading")
+target = fq.Target(lambda x: -0.5 * float(x @ x), names=["a", "b"])
+square = lambda x: x[0] ** 2
+method = fq.Method(flow=False)
+
+if __name__ == "__main__":
+    raise SystemExit("run as a script")
+"""
 SCHOOLS = {
     "y": np.array([28.0, 8, -3, 7, -1, 1, 18, 12]),
     "sigma": np.array([15.0, 10, 16, 11, 9, 11, 10, 18]),

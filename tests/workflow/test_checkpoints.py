@@ -118,19 +118,20 @@ def test_a_flow_is_not_trained_twice(path, monkeypatch):
     assert digest(fq.fit_transport(banana_target(traced=True), **options)) == digest(first)
 
 
-@pytest.mark.parametrize("crash_at", [None, 300], ids=["finished", "fitting"])
+@pytest.mark.parametrize("crash_at", [None, 50], ids=["finished", "fitting"])
 def test_a_density_that_changed_only_where_the_mass_is_is_refused(path, crash_at):
     def target(bump):
         def log_density(x):
-            calls.append(None)
-            if len(calls) == crash_at:
-                raise Crash
             r = float(np.sum((x - 20) ** 2))
+            if r < 9:
+                calls_at_the_mass.append(None)
+                if len(calls_at_the_mass) == crash_at:
+                    raise Crash
             return -0.5 * r + bump * (r < 9)
 
         return fq.Target(log_density, dim=2)
 
-    calls = []
+    calls_at_the_mass = []
     try:
         fq.integrate(target(0.0), checkpoint=path)
     except Crash:

@@ -10,20 +10,8 @@ from typer.testing import CliRunner
 import flowqmc as fq
 from flowqmc.cli import app
 
+from .models import MODEL
 from .write_version_1 import FOLDER
-
-MODEL = """
-import numpy as np
-import flowqmc as fq
-
-print("loading")
-target = fq.Target(lambda x: -0.5 * float(x @ x), names=["a", "b"])
-square = lambda x: x[0] ** 2
-method = fq.Method(flow=False)
-
-if __name__ == "__main__":
-    raise SystemExit("run as a script")
-"""
 
 
 @pytest.fixture(autouse=True)

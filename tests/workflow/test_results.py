@@ -57,6 +57,11 @@ def test_json_is_strict(result):
     assert record["diagnostics"]["convergence_rate"] is None
 
 
+def test_a_plain_integral_is_drawn_without_a_distribution(figures):
+    result = fq.integrate(fq.Target(bounds=[(0, 1)]), lambda x: float(x[0]), n=64)
+    assert [axes.get_title() for axes in result.plot().axes] == ["Error against N"]
+
+
 def test_the_figure_has_its_panels_and_names_stay_text(result, figures):
     figure = result.plot()
     figure.savefig(io.BytesIO(), format="png", dpi=30)

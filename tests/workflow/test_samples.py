@@ -80,6 +80,14 @@ def test_faults_are_named(samples, message):
         read_samples(TARGET, samples, None)
 
 
+def test_a_simplex_may_be_rounded_as_in_a_file_but_not_wrong():
+    target = fq.Target.from_prior({"p": stats.dirichlet(np.ones(5))}, lambda p: 0.0)
+    draws = np.random.default_rng(0).dirichlet(np.full(5, 3), 1000)
+    assert read_samples(target, draws.round(6), None)[0].shape == (1000, 4)
+    with pytest.raises(ValueError, match="outside the support"):
+        read_samples(target, 0.99 * draws, None)
+
+
 def test_a_flat_target_takes_columns_by_its_names_or_else_in_order():
     frame = pd.DataFrame({"chain": [0, 0], "y": [1.0, 2.0], "x": [3.0, 4.0]})
     named, unnamed = fq.Target(np.sum, names=["x", "y"]), fq.Target(np.sum, dim=2)

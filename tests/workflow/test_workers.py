@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import uuid
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -13,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from typer.testing import CliRunner
 
 import flowqmc as fq
+from flowqmc.cli import app
 from flowqmc.execution import parcels, remote, running_on
 
-from .models import assert_identical, banana_target, run
+from .models import MODEL, assert_identical, banana_target, run
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +120,8 @@ def test_a_worker_without_our_files_is_sent_the_data(monkeypatch):
     assert 1 <= sum(size > data.nbytes for size in sizes) <= 4
 
 
-def test_dask_survives_the_death_of_a_worker(unbroken, tmp_path):
+def test_dask_survives_the_death_of_a_worker(unbroken, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     distributed = pytest.importorskip("distributed")
     driver, death, calls = os.getpid(), tmp_path / "death", []
 
@@ -143,6 +147,15 @@ def test_dask_survives_the_death_of_a_worker(unbroken, tmp_path):
     ):
         assert_identical(run(logged_target(tmp_path), executor=client), unbroken)
         assert_data_arrived_once(tmp_path)
+
+        (model := tmp_path / "model.py").write_text(MODEL)
+        arguments = ["integrate", str(model), "-n", "64", "--json"]
+        here, there = (
+            CliRunner().invoke(app, arguments + more).stdout
+            for more in ([], ["--scheduler", cluster.scheduler_address])
+        )
+        assert '"reliable": true' in there
+        assert there == here
 
         executor = client.get_executor(pure=False)
         assert_identical(run(banana_target(die_once), executor=executor), unbroken)

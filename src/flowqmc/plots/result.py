@@ -21,6 +21,16 @@ _PANEL_INCHES = 4.2
 
 def result_figure(result: Result, names: Sequence[str] | None) -> Figure:
     """The figure of `Result.plot`. It belongs to pyplot, so notebooks and `show()` display it."""
+    if result.log_evidence_stderr == 0:  # a plain integral, whose density is only a constant
+        figure, axes = pyplot.subplots(figsize=(5.5, 4), layout="constrained")
+        _draw_errors(axes, result)
+    else:
+        figure = _all_panels(result, names)
+    figure.suptitle(_title(result), color="black" if result.reliable else "tab:red")
+    return figure
+
+
+def _all_panels(result: Result, names: Sequence[str] | None) -> Figure:
     labels = [result.point_layout.label(i) for i in range(result.point_layout.size)]
     columns = _chosen(result, labels, names)
     side = max(5.5, 1.35 * len(columns))
@@ -31,7 +41,6 @@ def result_figure(result: Result, names: Sequence[str] | None) -> Figure:
     top, bottom = right.subplots(2)
     _draw_errors(top, result)
     _draw_weights(bottom, result, weights)
-    figure.suptitle(_title(result), color="black" if result.reliable else "tab:red")
     return figure
 
 

@@ -71,7 +71,10 @@ class Parameter:
     @cached_property
     def _invert(self) -> Callable[[np.ndarray], tuple[jax.Array, jax.Array]]:
         def invert(value: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return self.transform.inv(value), jnp.all(self.transform.codomain(value))
+            u = self.transform.inv(value)
+            # A simplex that was written with six digits no longer sums to exactly 1.
+            is_rounded = jnp.allclose(self.transform(u), value, rtol=1e-4, atol=1e-5)
+            return u, jnp.all(self.transform.codomain(value)) | is_rounded
 
         return jit(jax.vmap(invert), rarely_run=True)
 
