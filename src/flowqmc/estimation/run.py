@@ -23,7 +23,6 @@ from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs
 
-_ASTRAY_FACTOR = 3
 _KEPT_POINTS = 2**17
 _KEPT_NUMBERS = 2**23
 _SECONDS_PER_TASK = 0.2
@@ -86,9 +85,10 @@ class Run:
     def astray_mass(self) -> float:
         """The mass that the map may miss in the neck of a funnel.
 
-        The map's own mass there understates it, having been fitted without seeing any.
+        The map's own mass there understates it, having been fitted without seeing any. But a neck
+        whose visible part holds next to nothing has no hidden part worth counting.
         """
-        return _ASTRAY_FACTOR * self.tally.astray_mass / self.points
+        return min(3 * self.tally.astray_mass, self.tally.neck_mass / 5) / self.points
 
     @cached_property
     def estimate(self) -> Estimate:

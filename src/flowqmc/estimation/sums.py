@@ -17,7 +17,8 @@ class Tally:
     invalid: int = 0
     # The rest are sums of the weights that undo the widening, so far-out points hardly count.
     zero_mass: float = 0.0
-    astray_mass: float = 0.0  # where a chart narrows sharply, and misses the density
+    neck_mass: float = 0.0  # where a chart narrows sharply, and finds the density
+    astray_mass: float = 0.0  # where it narrows sharply, and misses the density
     overflow_mass: float = 0.0  # where an output is not finite
     invalid_mass: float = 0.0
     worst_invalid_mass: float = 0.0
@@ -30,6 +31,7 @@ class Tally:
             calls=self.calls + other.calls,
             folded=self.folded + other.folded,
             invalid=self.invalid + other.invalid,
+            neck_mass=self.neck_mass + other.neck_mass,
             astray_mass=self.astray_mass + other.astray_mass,
             overflow_mass=self.overflow_mass + other.overflow_mass,
             zero_mass=self.zero_mass + other.zero_mass,

@@ -173,6 +173,7 @@ def _tally(mapped: Mapped, evaluation: Evaluation, weights: np.ndarray) -> Tally
         folded=folded,
         invalid=int(evaluation.invalid.sum()),
         zero_mass=float(core @ zero),
+        neck_mass=float(np.nan_to_num(weights @ in_neck / weights.mean())),
         astray_mass=float(core @ astray),
         invalid_mass=float(invalid.sum()),
         worst_invalid_mass=float(invalid[worst]),

@@ -21,7 +21,7 @@ EXACT = 1e-8  # a misfit below this leaves nothing to gain
 TELLING_SHARE = 0.1  # draws whose effective share is lower are tempered before a fit
 
 _NEGLIGIBLE_LOG_MASS = -23.0
-_MOST_CURVED_COMPONENTS = 8
+_MOST_CURVED_COORDINATES = 24  # over all components
 _MOST_DRIVERS = 3
 _MOST_PARAMETERS = 1500
 _DECISIVE_GAIN = 0.3  # in log likelihood
@@ -69,7 +69,8 @@ def refit(mixture: Mixture, draws: Draws, curve_above: float = math.inf) -> Mixt
 
 def curving_threshold(mixture: Mixture, curve_above: float) -> float:
     """Many components each cover a small patch, where curvature would not repay its fit."""
-    return curve_above if len(mixture) <= _MOST_CURVED_COMPONENTS else math.inf
+    few = len(mixture) <= max(2, _MOST_CURVED_COORDINATES // mixture.dim)
+    return curve_above if few else math.inf
 
 
 def pieces_of(mixture: Mixture, draws: Draws) -> list[Draws]:

@@ -24,7 +24,7 @@ from flowqmc.transport.widening import exploring_base
 
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 
-_MENDING_ATTEMPTS = 4
+_MENDING_ATTEMPTS = 6
 _FLOW_ATTEMPTS = 3
 _MOST_FLOWS = 8
 
@@ -85,14 +85,14 @@ class Ladder:
         for _ in range(1 if is_costly(self.density) else _MENDING_ATTEMPTS):
             estimate = self.run.estimate
             allowed = max(self.goal.tightest / 3, estimate.log_evidence_stderr / 10)
-            lacking = self.run.astray_mass > allowed or estimate.weight_tail.exceeds(0.5)
-            if not (self.scout.settled and lacking):
+            astray = self.run.astray_mass > allowed
+            if not (self.scout.settled and (astray or estimate.weight_tail.exceeds(0.5))):
                 return
             self.progress.show("Following the tails")
             self.draws = self.scout.adapt_further(self.run.draws)
             variants = self._variants(self.scout.mixture)
             run = self._pilot(variants[variants.usual], 2 * self.run.n)
-            if self._covers(run):
+            if self._covers(run) if astray else self._improves(run):
                 self._adopt(run, variants)
 
     def _focus(self) -> None:
