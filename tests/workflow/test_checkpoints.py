@@ -110,6 +110,23 @@ def test_ctrl_c_leaves_a_run_that_can_be_finished(unbroken, path):
     assert_identical(counted(path)[0], unbroken)
 
 
+def test_the_integrand_of_a_plain_integral_is_not_called_twice(path):
+    def wave(x):
+        calls.append(None)
+        if len(calls) == crash_at:
+            raise Crash
+        return float(np.cos(x[0] * x[1]))
+
+    calls, crash_at, target = [], None, fq.Target(bounds=[(0, 1)] * 2)
+    expected, needed = run(target, wave, n=64), len(calls)
+    calls, crash_at = [], needed // 2
+    with pytest.raises(Crash):
+        run(target, wave, n=64, checkpoint=path)
+    assert_identical(run(target, wave, n=64, checkpoint=path), expected)
+    # The first look at the outputs, at some 600 points, is taken afresh to notice a changed f.
+    assert len(calls) < needed + 600 + ALLOWANCE + needed / 20
+
+
 def test_a_flow_is_not_trained_twice(path, monkeypatch):
     method = fq.Method(flow=True, charts=1, steps=2, training_steps=20, tuning_steps=0)
     options = {"method": method, "checkpoint": path}

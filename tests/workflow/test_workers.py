@@ -72,6 +72,17 @@ def test_workers_trace_jax_code_and_keep_its_float64_data(processes):
     assert_identical(there, here)
 
 
+def test_the_integrand_of_a_plain_integral_runs_on_the_workers(processes):
+    def wave(x):
+        calls.append(None)
+        return float(np.cos(x[0] * x[1]))
+
+    calls, target = [], fq.Target(bounds=[(0, 1)] * 2)
+    there, calls_here = run(target, wave, n=64, executor=processes), len(calls)
+    assert_identical(there, run(target, wave, n=64))
+    assert calls_here < there.n_evaluations / 4
+
+
 def test_simulations_do_not_depend_on_the_workers(processes):
     here, there = (
         fq.simulate(stats.norm(), lambda theta, rng: rng.normal(theta, size=2), 200, executor=e)

@@ -53,7 +53,7 @@ class Run:
         replicates: int,
     ) -> None:
         self.density = density
-        self.journal = density.evaluation_journal
+        self.journal = density.evaluation_journal if integrand.compiled else density.journal
         self.job = Job(density.model, integrand, transport, reference, stream)
         self.n = 0
         self.sums = Sums.empty(replicates, integrand.layout.size)

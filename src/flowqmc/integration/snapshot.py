@@ -11,7 +11,7 @@ from flowqmc.estimation.run import Run
 from flowqmc.estimation.tasks import Reference
 from flowqmc.integration.verdict import Level
 from flowqmc.points import cube_points
-from flowqmc.targets.batches import failure_text
+from flowqmc.targets.batches import failure_text, some_rows
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.density import Density, is_costly
 from flowqmc.targets.model import Evaluation
@@ -21,7 +21,7 @@ from flowqmc.transport.transport import Survey, Transport
 
 _RUN_STATE = ("n", "sums", "tally", "kept", "lost_mass")
 _DENSITY_STATE = ("cuts", "invalid_count", "resolution")
-_WITNESSES = {True: 16, False: 1024}  # by whether the density is costly
+_WITNESSES = {True: 16, False: 1024}  # by whether the density or f is costly
 _PROBES = 16
 
 
@@ -53,7 +53,8 @@ class Snapshot:
     def of(cls, run: Run, survey: Survey, history: list[Level]) -> "Snapshot | None":
         """The snapshot of `run`; None if no point turns up by which to know its density again."""
         density, job = run.density, run.job
-        points = _points_of_all_charts(run.transport, _WITNESSES[is_costly(density)])
+        sparing = is_costly(density) or not job.integrand.compiled
+        points = _points_of_all_charts(run.transport, _WITNESSES[sparing])
         evaluation = density.model.evaluate(points, density.cuts)
         rows = np.flatnonzero(evaluation.log_density > -np.inf)
         if not len(rows):
@@ -91,7 +92,7 @@ class Snapshot:
         witnessed: Evaluation,
     ) -> Run | None:
         """The run, on a restored `density` that gave `witnessed`; None if `f` is another one."""
-        integrand = Integrand.examine(density.target, f, _first_rows(witnessed))
+        integrand = Integrand.examine(density.target, f, some_rows(witnessed, slice(_PROBES)))
         if integrand.layout != self.layout:
             return None
         outputs = _summarised(integrand, self.reference, witnessed)
@@ -117,14 +118,3 @@ def _summarised(integrand: Integrand, reference: Reference, evaluation: Evaluati
     with np.errstate(all="ignore"):
         deviations = (integrand(evaluation, rows).outputs - reference.centre for rows in blocks)
         return np.concatenate([block @ weights for block in deviations])
-
-
-def _first_rows(evaluation: Evaluation) -> Evaluation:
-    """Few enough points to examine f at, with any dict still in the user's order."""
-
-    def first(batch: Any) -> Any:
-        if isinstance(batch, dict):
-            return {key: first(value) for key, value in batch.items()}
-        return batch[:_PROBES]
-
-    return evaluation._replace(point=first(evaluation.point), derived=first(evaluation.derived))

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from flowqmc.execution import Runner
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.model import Evaluation, Model
+from flowqmc.targets.outputs import Integrand
 from flowqmc.targets.witness import Witness
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def evaluated_pieces(density: "Density", u: np.ndarray) -> Iterator[Evaluation]:
 
     is_quick = model.compiled and len(u) * model.seconds < _SECONDS_WORTH_SENDING
     runner = Runner() if is_quick else density.runner
-    rows = _rows_per_task(model, len(u) - start, runner)
+    rows = _rows_per_task(model.function, len(u) - start, runner)
     tasks = [_Task(u[i : i + rows], cuts, budget.deadline) for i in range(start, len(u), rows)]
     pieces = runner.map(_evaluate, model, tasks, thread_safe=model.compiled and len(tasks) > 1)
     for task, piece in zip(tasks, pieces, strict=True):
@@ -58,6 +59,37 @@ def evaluated_pieces(density: "Density", u: np.ndarray) -> Iterator[Evaluation]:
         yield piece
     if density.journal.active and (witness := Witness.among(u, cuts, np.concatenate(heights))):
         density.journal.entry("typical points").write(witness)
+
+
+def outputs_in_tasks(
+    density: "Density", integrand: Integrand, evaluation: Evaluation, rows: np.ndarray
+) -> np.ndarray:
+    """The outputs of f at some rows, for the search. It may cost as much as a density does."""
+    deadline = density.budget.deadline
+    if integrand.compiled:
+        return integrand(evaluation, rows, deadline).outputs
+    batch = some_rows(evaluation, rows)
+    entry = density.journal.entry("outputs", batch.point, batch.derived)
+    pieces = entry.value if entry.value and _still_gives(integrand, batch, entry.value) else []
+    start = sum(map(len, pieces))
+    size = _rows_per_task(integrand.function, len(rows) - start, density.runner)
+    tasks = [
+        (some_rows(batch, slice(i, i + size)), deadline) for i in range(start, len(rows), size)
+    ]
+    for piece in density.runner.map(_outputs, integrand, tasks):
+        entry.write(pieces := [*pieces, piece])
+    return np.vstack(pieces)
+
+
+def some_rows(evaluation: Evaluation, rows: Any) -> Evaluation:
+    """Part of a batch, with any dict still in the user's order."""
+
+    def part(field: Any) -> Any:
+        if isinstance(field, dict):
+            return {key: part(value) for key, value in field.items()}
+        return field[rows] if isinstance(field, np.ndarray) else field
+
+    return Evaluation._make(map(part, evaluation._replace(failure=None)))
 
 
 def is_pointwise(function: UserFunction | None) -> bool:
@@ -87,6 +119,14 @@ def check_workers(density: "Density") -> None:
         )
 
 
+def _still_gives(integrand: Integrand, batch: Evaluation, pieces: list[np.ndarray]) -> bool:
+    """Whether recorded outputs are those of this f, judging by the largest."""
+    recorded = np.vstack(pieces)
+    largest = np.argmax(np.abs(recorded).max(axis=1), keepdims=True)
+    again, before = integrand(batch, largest).outputs, recorded[largest]
+    return again.shape == before.shape and np.allclose(again, before, 1e-9, 0, equal_nan=True)
+
+
 def _note_peak(journal: Journal, batch: Witness) -> None:
     """Keep the highest point so far. Early in a search, it may be the only one near the mass."""
     entry, top = journal.entry("highest point"), [np.argmax(batch.log_density)]
@@ -94,11 +134,11 @@ def _note_peak(journal: Journal, batch: Witness) -> None:
         entry.write(Witness(batch.points[top], batch.cuts, batch.log_density[top]))
 
 
-def _rows_per_task(model: Model, rows: int, runner: Runner) -> int:
+def _rows_per_task(function: UserFunction | None, rows: int, runner: Runner) -> int:
     share = max(math.ceil(rows / runner.workers), 1)
-    if model.compiled:
+    if function is None or function.recorded is not None:
         return _BLOCK_ROWS
-    if not is_pointwise(model.function):
+    if function.vectorized:
         return min(share, _BLOCK_ROWS)
     # Equal tasks, and as many for one worker as for another, so that all finish together.
     return math.ceil(share / math.ceil(share / _POINTWISE_ROWS))
@@ -106,3 +146,8 @@ def _rows_per_task(model: Model, rows: int, runner: Runner) -> int:
 
 def _evaluate(model: Model, task: _Task) -> Evaluation:
     return model.evaluate(*task)
+
+
+def _outputs(integrand: Integrand, task: tuple[Evaluation, float]) -> np.ndarray:
+    batch, deadline = task
+    return integrand(batch, np.arange(len(batch.log_density)), deadline).outputs

@@ -10,7 +10,7 @@ from flowqmc.budget import Budget, Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.execution import Runner
 from flowqmc.storage.journal import Journal
-from flowqmc.targets.batches import evaluated_pieces
+from flowqmc.targets.batches import evaluated_pieces, outputs_in_tasks
 from flowqmc.targets.calls import UserFunction, describe, rows_of
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
@@ -219,7 +219,7 @@ class Focused:
         size = np.zeros(len(u))
         with np.errstate(all="ignore"):
             for rows in self._integrand.row_blocks(evaluation.log_density > -np.inf):
-                outputs = self._integrand(evaluation, rows, self.budget.deadline).outputs
+                outputs = outputs_in_tasks(self._density, self._integrand, evaluation, rows)
                 size[rows] = np.abs(outputs - self._centre) @ self._weights
             return np.where(size < np.inf, evaluation.log_density + np.log(size), -np.inf)
 
