@@ -144,7 +144,12 @@ class Adaptation:
             wanted = max(256, charts * max(128, 8 * dim * (dim + 3) // 2))
         else:
             wanted = max(4096, charts * max(512, min(8 * dim * (dim + 3), 64 * dim + 6000)))
-        wanted = min(wanted, 2**16, max(self.density.budget.evaluations_left / 3, 32))
+        wanted = min(
+            wanted,
+            2**16,
+            max(2**21 // dim, 2**14),
+            max(self.density.budget.evaluations_left / 3, 32),
+        )
         return 2 ** round(math.log2(wanted))
 
 

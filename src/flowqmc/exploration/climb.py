@@ -25,7 +25,7 @@ class Climbers(NamedTuple):
 def climb(density: LogDensity, start: Climbers, iterations: int) -> Climbers:
     """BFGS in product form, so that differences are always taken in whitened directions."""
     points, heights, frames = (np.array(array) for array in start)
-    slopes = frame_slopes(density, points, heights, frames)
+    slopes = _slopes(density, points, heights, frames, _probe(density, points, False)[1])
     reach = np.full(len(points), 3.0)  # the longest whitened step to try
     quiet = np.zeros(len(points), int)
     for _ in range(iterations):
@@ -36,7 +36,7 @@ def climb(density: LogDensity, start: Climbers, iterations: int) -> Climbers:
         lengths = np.minimum(sizes[active], reach[active])
         steps = slopes[active] * (lengths / sizes[active])[:, None]
         trials = points[active] + np.einsum("kij,kj->ki", frames[active], steps)
-        trial_heights = density.log_prob(trials)
+        trial_heights, gradients = _probe(density, trials)
         gains, promised = trial_heights - heights[active], lengths * sizes[active]
         good = gains > 1e-4 * promised
 
@@ -47,18 +47,32 @@ def climb(density: LogDensity, start: Climbers, iterations: int) -> Climbers:
         moved, steps = active[good], steps[good]
         if len(moved):
             points[moved], heights[moved] = trials[good], trial_heights[good]
-            new_slopes = frame_slopes(density, points[moved], heights[moved], frames[moved])
+            new_slopes = _slopes(
+                density, points[moved], heights[moved], frames[moved], gradients[good]
+            )
             frames[moved], slopes[moved] = _update(frames[moved], steps, slopes[moved], new_slopes)
     return Climbers(points, heights, frames)
 
 
-def frame_slopes(
-    density: LogDensity, points: np.ndarray, heights: np.ndarray, frames: np.ndarray
-) -> np.ndarray:
-    """The derivatives along the columns of each frame; by differences where JAX gives none."""
-    slopes = np.full(points.shape, np.nan)
+def _probe(
+    density: LogDensity, points: np.ndarray, need_heights: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Log densities and gradients in one call; NaN stands for whatever is not computed."""
     if density.differentiable:
-        slopes = np.einsum("kij,ki->kj", frames, density.gradient(points)[1])
+        return density.gradient(points)
+    heights = density.log_prob(points) if need_heights else np.full(len(points), np.nan)
+    return heights, np.full(points.shape, np.nan)
+
+
+def _slopes(
+    density: LogDensity,
+    points: np.ndarray,
+    heights: np.ndarray,
+    frames: np.ndarray,
+    gradients: np.ndarray,
+) -> np.ndarray:
+    """The derivatives along the columns of each frame; by differences where JAX gave none."""
+    slopes = np.einsum("kij,ki->kj", frames, gradients)
     if len(lacking := np.flatnonzero(~np.isfinite(slopes).all(axis=1))):
         neighbours = points[lacking, None] + _DIFFERENCE_STEP * frames[lacking].transpose(0, 2, 1)
         values = density.log_prob(neighbours.reshape(-1, density.dim)).reshape(len(lacking), -1)

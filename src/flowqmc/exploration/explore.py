@@ -46,7 +46,10 @@ class Exploration:
             if self.best.settled and self.best.misfit < _TOLERABLE_MISFIT:
                 return
         if self.attempts and not self.best.settled:
-            self.best.run()
+            # Where a few points carry each round, MCMC gets further than more rounds would.
+            hopeless = self.best.rounds[-1].effective_size < self.density.dim / 2
+            if not (hopeless and self.density.differentiable and not is_costly(self.density)):
+                self.best.run()
 
     def restart_from(self, known: Draws) -> None:
         """Try again with draws of the density."""

@@ -16,6 +16,7 @@ Scatter = Callable[[int, np.random.Generator], np.ndarray]
 
 MAX_PEAKS = 64
 _PASSES = 24
+_PASS_DIMENSIONS = 150  # climbs grow longer with the dimension, so there are fewer passes
 _CLIMBS_PER_PEAK = 6
 _MOST_TRIES = {True: 2**14, False: 2**19}  # by whether the density is costly
 _VALLEY_POSITIONS = np.array([0.2, 0.5, 0.8])[:, None, None]
@@ -53,7 +54,7 @@ class PeakSearch:
             heights = np.append(known.log_density[rows], heights)
         self._climb_from(points, heights)
         fruitless = 0  # climbs since the last new peak
-        for _ in range(_PASSES):
+        for _ in range(int(np.clip(_PASS_DIMENSIONS // dim, 2, _PASSES))):
             before = len(self.significant)
             fruitless += self._search_nearby(count // 2, starts // 2)
             if before > 1:

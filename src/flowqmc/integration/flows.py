@@ -13,6 +13,7 @@ from flowqmc.progress import Progress
 from flowqmc.targets.density import Density, is_costly
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.latent_flow import LatentFlow
+from flowqmc.transport.mixture import Mixture
 from flowqmc.transport.transport import Transport
 
 _COMPILING_SECONDS = 4.0
@@ -21,12 +22,12 @@ _GRADIENT_FACTOR = 3
 _SMALLEST_MASS = 0.01
 
 
-def flow_seconds(density: Density, transport: Transport, method: Method) -> float:
+def flow_seconds(density: Density, mixture: Mixture, method: Method) -> float:
     """The modelled cost of `with_flows`."""
-    per_step = _SECONDS_PER_STEP * (1 + min(transport.dim, 12) ** 2 / 100)
+    per_step = _SECONDS_PER_STEP * (1 + min(mixture.dim, 12) ** 2 / 100)
     if _uses_gradients(density, method):
         per_step += _GRADIENT_FACTOR * flow_fit.TUNING_BATCH * density.seconds
-    charts = len(_worthy_charts(transport, method))
+    charts = len(_worthy_charts(mixture, method))
     return _COMPILING_SECONDS + charts * per_step * (
         method.training_steps / 2 + method.tuning_steps
     )
@@ -43,7 +44,7 @@ def with_flows(
     """`transport` with flows that are fitted to `draws` of the density, and tuned on it."""
     charts = list(transport.charts)
     shares = transport.mixture.log_responsibilities(draws.points)
-    for index in _worthy_charts(transport, method):
+    for index in _worthy_charts(transport.mixture, method):
         seed = int(rng.integers(2**31))
         piece = draws.times(shares[index])
         inputs = transport, index, piece.points, piece.log_density, piece.log_weights, seed
@@ -109,6 +110,6 @@ def _uses_gradients(density: Density, method: Method) -> bool:
     return affordable and density.differentiable
 
 
-def _worthy_charts(transport: Transport, method: Method) -> list[int]:
-    masses = np.exp(transport.mixture.log_masses)
+def _worthy_charts(mixture: Mixture, method: Method) -> list[int]:
+    masses = np.exp(mixture.log_masses)
     return np.flatnonzero(masses > (1e-6 if method.flow else _SMALLEST_MASS)).tolist()

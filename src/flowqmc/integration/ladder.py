@@ -145,14 +145,17 @@ class Ladder:
                 return
             method = replace(method, steps=2 * method.steps)
 
+    @property
+    def _unsplit(self) -> Mixture:
+        """One component for each mode: a flow does the work of the others."""
+        unsplit = self.scout.exploration.best.unsplit if self.method.charts is None else None
+        return unsplit or self.scout.mixture
+
     def _under_flows(self, draws: Draws) -> Mixture:
         """The plainest mixture for flows to build on. A bend that half fits is in their way."""
         if not self.scout.settled:  # adaptation stopped short of the tails
             return Mixture.of([mixture_fit.fit_component(mixture_fit.covering(draws), draws)])
-        mixture = self.scout.exploration.best.unsplit if self.method.charts is None else None
-        mixture = mixture_fit.refit(
-            mixture or self.scout.mixture, draws, self.scout.aims.curve_above
-        )
+        mixture = mixture_fit.refit(self._unsplit, draws, self.scout.aims.curve_above)
         affine = mixture_fit.refit(mixture, draws)
         curved_misfit, affine_misfit = (mixture_fit.misfit(m, draws) for m in (mixture, affine))
         return mixture if curved_misfit < 0.3 * affine_misfit else affine
@@ -191,14 +194,14 @@ class Ladder:
         return run
 
     def _flow_pays(self) -> bool:
-        scout, transport = self.scout, self.run.transport
-        if scout.misfit < 1e-5 or len(transport.charts) > _MOST_FLOWS:
+        scout, mixture = self.scout, self._unsplit
+        if scout.misfit < 1e-5 or len(mixture) > _MOST_FLOWS:
             return False
         if scout.focused or self.integrand.log_volume is not None:
             return False  # the size of an integrand has zeros and steps, which flows learn badly
         if not scout.settled and scout.exploration.known is None:
             return False  # there are no draws of the whole density to learn from
-        return self.costs.flow_pays(self.run, flow_seconds(self.density, transport, self.method))
+        return self.costs.flow_pays(self.run, flow_seconds(self.density, mixture, self.method))
 
     def _covers(self, run: Run) -> bool:
         """Whether a new map still finds the old one's evidence, and reaches the same draws."""
