@@ -79,7 +79,9 @@ class Box:
             # Masking first keeps overflow in the unused branch out of the gradient.
             log_distance = jnp.where(half_line, u, 0)
             x = jnp.where(half_line, edge + width * jnp.exp(log_distance), x)
-            log_jacobian += log_distance
+            # Once x overflows it stays put, and a Jacobian that kept growing would invent mass.
+            top = float(np.log(np.finfo(u.dtype).max))
+            log_jacobian += jnp.minimum(log_distance, 2 * top - log_distance)
         if interval.any():
             # Measuring from the nearer end keeps full precision at both.
             side = jnp.where(u > 0, -1, 1)

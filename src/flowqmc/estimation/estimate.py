@@ -9,10 +9,10 @@ from flowqmc.estimation.sums import Sums
 from flowqmc.estimation.tails import Tail, tail_of
 from flowqmc.estimation.tasks import Reference
 
-_EPSILON = float(np.finfo(float).eps)
+_EPSILON, _TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
 # All replicates may count the same points on each side of a step, and then agree exactly. With
 # this many points' worth of error added, 95% intervals still cover.
-_STEP_POINTS = 1.5
+STEP_POINTS = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Estimate:
     spread: np.ndarray  # the standard deviation, or a robust scale where that does not settle
     relative_integral_stderr: np.ndarray  # defined even where the integral itself overflows
     hits: np.ndarray  # how many points like its largest make up an output; 0 if it never varied
-    precision: float  # the relative error that no number of points removes
+    precision: float  # the relative error, from rounding or unreachable mass, that points leave
     effective_size: float
     weight_tail: Tail
     output_tail: Tail
@@ -69,13 +69,13 @@ def estimate(
         weight_tail, top_weight = Tail(math.nan, 1.0), 0.0
         effective_size = float(np.fmax.reduce(absolute / top_terms, initial=effective_size))
     stepped = reference.stepped | reference.stepped_density
-    floor = (_STEP_POINTS * stepped + output_tail.unseen_points) * top_terms
+    floor = (STEP_POINTS * stepped + output_tail.unseen_points) * top_terms
     floor += precision * spread + 2 * _EPSILON * np.abs(mean)
-    weight_points = _STEP_POINTS * reference.stepped_density + weight_tail.unseen_points
+    weight_points = STEP_POINTS * reference.stepped_density + weight_tail.unseen_points
     weight_floor = weight_points * top_weight + precision
     # An output that never varied gets the rule of three: with t near 2, its interval is 3 / ESS.
     unvaried = sums.moments[0] == 0
-    bound = 1.5 * np.where(mean == 0, 1.0, np.abs(mean)) / max(effective_size, 1.0)
+    bound = 1.5 * units / max(effective_size, 1.0)
     floor = np.where(unvaried & ~reference.exact, bound, floor)
 
     scatter = _stderr(shifts + masses[:, None] * reference.centre)
@@ -87,7 +87,7 @@ def estimate(
         mean=mean,
         stderr=np.hypot(_stderr(shifts - masses[:, None] * shift), floor),
         integral=np.where(mean == 0, 0.0, mean * evidence),
-        integral_stderr=integral_error * evidence,
+        integral_stderr=np.maximum(integral_error * evidence, _TINY * (integral_error > 0)),
         log_evidence=log_evidence,
         log_evidence_stderr=evidence_error,
         replicate_means=reference.centre + shifts / masses[:, None],
@@ -105,7 +105,5 @@ def estimate(
 
 
 def _stderr(replicates: np.ndarray) -> np.ndarray:
-    size = np.maximum(
-        np.abs(replicates).max(axis=0), np.finfo(float).tiny
-    )  # keeps squares in range
+    size = np.maximum(np.abs(replicates).max(axis=0), _TINY)  # keeps squares in range
     return size * (replicates / size).std(axis=0, ddof=1) / math.sqrt(len(replicates))

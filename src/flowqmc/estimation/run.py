@@ -13,21 +13,19 @@ from flowqmc.estimation.estimate import Estimate, estimate
 from flowqmc.estimation.invalid import lost_mass
 from flowqmc.estimation.sums import Sums, Tally
 from flowqmc.estimation.tails import Tail
-from flowqmc.estimation.tasks import Job, Kept, Reference, Task, finite_outputs, run_task
-from flowqmc.points import cube_points
+from flowqmc.estimation.tasks import Job, Kept, Reference, Task, run_task
 from flowqmc.targets.batches import is_pointwise
-from flowqmc.targets.density import Density, is_costly
+from flowqmc.targets.density import Density
 from flowqmc.targets.outputs import Integrand
 from flowqmc.targets.tracing import chunk_size
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Transport
-from flowqmc.weights import from_logs
 
 _KEPT_POINTS = 2**17
 _KEPT_NUMBERS = 2**23
 _SECONDS_PER_TASK = 0.2
 _POINTWISE_TASKS = 128  # code of unknown cost is cut finer, for many workers and for checkpoints
-_WALL_MASS = 1e-4  # zero density over more of the map's mass than this is a step in the weights
+_TELLING_MASS = 1e-4  # zeros or overflows on more of the map's mass are not just far out
 
 
 class Extension(NamedTuple):
@@ -59,7 +57,8 @@ class Run:
         self.sums = Sums.empty(replicates, integrand.layout.size)
         self.tally = Tally()
         self.kept: list[Kept] = []
-        self.lost_mass = 0.0
+        self.lost_mass = 0.0  # where the density is not a number
+        self.known_loss = 0.0
         width = transport.dim + integrand.point_layout.size
         self._kept_n = min(_KEPT_POINTS, _KEPT_NUMBERS // width) // replicates
 
@@ -90,15 +89,20 @@ class Run:
         """
         return min(3 * self.tally.astray_mass, self.tally.neck_mass / 5) / self.points
 
+    def allow_for(self, mass: float) -> None:
+        """Put a floor under the errors, for a share of the mass that no point can measure."""
+        self.known_loss = mass
+        vars(self).pop("estimate", None)
+
     @cached_property
     def estimate(self) -> Estimate:
         """The estimates from all the points so far."""
         reference = self.job.reference
-        if self.tally.zero_mass > _WALL_MASS * self.points:
+        if self.tally.zero_mass > _TELLING_MASS * self.points:
             reference = replace(reference, stepped_density=True)
-        precision = max(self.density.resolution, self.lost_mass, self.astray_mass)
+        precision = max(self.density.resolution, self.lost_mass, self.astray_mass, self.known_loss)
         found = estimate(self.sums, self.n, reference, precision, self.job.integrand.log_volume)
-        if self.tally.overflow_mass > _WALL_MASS * self.points:  # the tail is beyond measuring
+        if self.tally.overflow_mass > _TELLING_MASS * self.points:  # the tail is beyond measuring
             return replace(found, output_tail=Tail(math.inf, math.inf, math.inf))
         return found
 
@@ -175,53 +179,3 @@ class Run:
                 group = range(replicate, min(replicate + together, replicates.stop))
                 for begin in range(first, last, size):
                     yield Task(index, group, begin, min(begin + size, last), keep, deadline)
-
-
-def look_at_outputs(density: Density, integrand: Integrand, transport: Transport) -> Reference:
-    """Centre and scale the outputs, and see which have steps, from a few points of each chart."""
-    size = integrand.layout.size
-    n = 16 if size > 100_000 else 64 if is_costly(density) or size > 1000 else 512
-    outputs, log_weights, values = [], [], []
-    for index, chart in enumerate(transport.charts):
-        if count := n >> chart.depth:
-            mapped = transport.push(
-                index, cube_points("random", transport.dim, 0, count, [(index,)])[0]
-            )
-            evaluation = density.evaluate(mapped.points)
-            # Far out, bounds and underflow make ties that are no steps.
-            rows = np.flatnonzero((evaluation.log_density > -np.inf) & (mapped.core_weights > 1e-2))
-            if len(rows):
-                outputs.append(finite_outputs(integrand, evaluation, mapped, rows)[0])
-                log_weights.append(mapped.log_weights(evaluation.log_density)[rows])
-                values.append(evaluation.user_log_density[rows])
-    if not outputs:
-        zeros = np.zeros(integrand.layout.size)
-        return Reference(zeros, zeros + 1, zeros == 0, True)
-    table, weights, own = (
-        np.vstack(outputs),
-        from_logs(np.concatenate(log_weights)),
-        np.concatenate(values),
-    )
-    centre = np.zeros(table.shape[1])
-    if integrand.log_volume is None:
-        # Weighted medians; NumPy's own would loop over the outputs in Python.
-        order, columns = np.argsort(table, axis=0), np.arange(size)
-        middle = np.argmax(weights[order].cumsum(axis=0) >= 0.5, axis=0)
-        centre = table[order[middle, columns], columns]
-    units = weights @ np.abs(table - centre)
-    return Reference(
-        centre,
-        np.where(units > 0, units, 1.0),
-        _has_ties(table),
-        bool(_has_ties(own) and np.ptp(own)),
-        integrand.fixed,
-    )
-
-
-def _has_ties(values: np.ndarray) -> np.ndarray:
-    """Whether many of the values repeat; rounding to float32 makes only a few do so."""
-    return (
-        (np.diff(np.sort(values, axis=0), axis=0) == 0).mean(axis=0) > 0.03
-        if len(values) > 1
-        else np.ones(values.shape[1:], bool)
-    )

@@ -28,6 +28,7 @@ class Reference:
     stepped: np.ndarray  # outputs that take one value over a whole region
     stepped_density: bool
     exact: np.ndarray | np.bool_ = np.False_  # outputs that are known to be constant
+    varies: np.ndarray | np.bool_ = np.False_  # outputs that are known not to be, if only far out
 
 
 @dataclass(frozen=True, eq=False)

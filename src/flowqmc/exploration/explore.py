@@ -36,7 +36,7 @@ class Exploration:
 
     def run(self, scatter: Scatter) -> None:
         """Search for peaks, then adapt a mixture from one start after another until one is good."""
-        with self.density.budget.phase(0.5):
+        with self.density.budget.phase(0.7):
             self.search.run(scatter, self.known)
         if self.search.scattered is None:
             return

@@ -36,6 +36,7 @@ class PeakSearch:
     peaks: list[Peak] = field(default_factory=list)
     scattered: Draws | None = None
     unclaimed: list[tuple[np.ndarray, float]] = field(default_factory=list)  # past MAX_PEAKS
+    thorough: bool = False  # whether it went far enough to expect no more peaks
 
     def run(self, scatter: Scatter, known: Draws | None = None) -> None:
         """Climb from scattered points and `known` draws, then from more while new peaks appear."""
@@ -53,6 +54,7 @@ class PeakSearch:
             points = np.vstack([known.points[rows], points])
             heights = np.append(known.log_density[rows], heights)
         self._climb_from(points, heights)
+        self.thorough = len(self.significant) < 2
         fruitless = 0  # climbs since the last new peak
         for _ in range(int(np.clip(_PASS_DIMENSIONS // dim, 2, _PASSES))):
             before = len(self.significant)
@@ -62,11 +64,13 @@ class PeakSearch:
                 fresh = fresh.take(fresh.log_density > -np.inf)
                 self._climb_from(fresh.points, fresh.log_density)
                 fruitless += starts
+            self.thorough = len(self.significant) < 2
             fruitless *= len(self.significant) <= before
             # One more peak like the others would most likely have turned up in so many climbs.
             enough = _CLIMBS_PER_PEAK * (before + 1) if before > 1 else 0
             if self.unclaimed or (len(self.significant) <= before and fruitless >= enough):
                 break
+        self.thorough = True
 
     def _search_nearby(self, count: int, most: int) -> int:
         """Climb from the most promising of `count` points around the peaks; say from how many."""

@@ -11,6 +11,7 @@ import numpy as np
 from flowqmc.estimation.run import Run
 from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.integration.pilots import pilot_error
+from flowqmc.integration.verdict import FEWEST_EFFECTIVE_POINTS
 from flowqmc.targets.density import Density, is_costly
 
 PILOT_REPLICATES = 8
@@ -75,7 +76,8 @@ class Costs:
     def is_sound(self, run: Run) -> bool:
         """Whether the run's errors are a fair guide to those of a longer one."""
         estimate = run.estimate
-        return estimate.effective_size > 100 and not estimate.weight_tail.spoils(self.goal.loosest)
+        enough = estimate.effective_size > FEWEST_EFFECTIVE_POINTS
+        return enough and not estimate.weight_tail.spoils(self.goal.loosest)
 
     def _final_points(self, run: Run) -> float:
         return min(self.goal.points_needed(run), self.density.budget.granted)

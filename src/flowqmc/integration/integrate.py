@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowqmc.budget import Budget, OutOfBudget
 from flowqmc.errors import BudgetError, DensityError, UnreliableResultWarning
-from flowqmc.estimation.run import Run, look_at_outputs
+from flowqmc.estimation.first_look import look_at_outputs
+from flowqmc.estimation.run import Run
 from flowqmc.execution import Workers, one_blas_thread, running_on
 from flowqmc.integration.arguments import budget_of, check_problem, draws_of_flow, known_draws
 from flowqmc.integration.checkpoint import Checkpointer
@@ -22,7 +23,7 @@ from flowqmc.integration.method import Method, check_count
 from flowqmc.integration.result import Result
 from flowqmc.integration.scouting import Samples, Scout
 from flowqmc.integration.stopping import StopReason, first_size, run_to_goal
-from flowqmc.integration.verdict import Level, diagnose
+from flowqmc.integration.verdict import NEGLIGIBLE_MASS, Level, diagnose
 from flowqmc.progress import Progress
 from flowqmc.targets import pins
 from flowqmc.targets.batches import check_workers
@@ -30,6 +31,8 @@ from flowqmc.targets.density import Density
 from flowqmc.targets.target import Target
 from flowqmc.transport.transport import Survey, Transport
 from flowqmc.weights import log_sum_exp
+
+Value = TypeVar("Value")
 
 _MOST_REPLICATES = 4096
 _FULL_EFFORT_N = 8192
@@ -117,6 +120,7 @@ def integrate(
             else:
                 run, survey = _fitted_run(scout, known, goal, seed, count, display)
             checkpointer.begin(run, survey)
+        run.allow_for(min(2 * survey.mass_at_bounds, NEGLIGIBLE_MASS))
         stop_reason, levels = run_to_goal(run, goal, display, replicates is None and n is None)
         checkpointer.end(run, survey, history + levels)
     result = _result(run, survey, stop_reason, history + levels, goal, seed)
@@ -152,7 +156,8 @@ def fit_transport(
         Progress(progress) as display,
     ):
         scout = Scout(density, None, method, goal, seed)
-        return _climbed(scout, known, goal, seed, DEFAULT_REPLICATES, 0.95, display).surveyed()
+        ladder = _climbed(scout, known, goal, seed, DEFAULT_REPLICATES, 0.95, display)
+        return _set_up(density.budget, ladder.surveyed)
 
 
 @contextmanager
@@ -165,6 +170,14 @@ def _density(target: Target, budget: Budget, executor: Workers) -> Iterator[Dens
         # A plain function of the user's may have a use for BLAS's threads.
         with one_blas_thread() if density.model.compiled else nullcontext():
             yield density
+
+
+def _set_up(budget: Budget, work: Callable[[], Value]) -> Value:
+    """Do what no estimate can be had without, even just after the deadline or a first Ctrl-C."""
+    try:
+        return budget.insist(work, _SET_UP_SECONDS)
+    except OutOfBudget as stop:
+        raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
 
 
 def _climbed(
@@ -180,12 +193,7 @@ def _climbed(
     display.show("Finding the mass")
     budget = scout.density.budget
     scout.explore(known, share)
-    try:
-        ladder = budget.insist(
-            lambda: Ladder(scout, goal, seed, replicates, display), _SET_UP_SECONDS
-        )
-    except OutOfBudget as stop:
-        raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
+    ladder = _set_up(budget, lambda: Ladder(scout, goal, seed, replicates, display))
     first_n = first_size(scout.density, ladder.run.transport, goal, replicates)
     with budget.phase(share):
         ladder.climb(first_n)
@@ -197,9 +205,9 @@ def _fitted_run(
 ) -> tuple[Run, Survey]:
     with scout.density.budget.reserving((goal.n or 0) * replicates):
         ladder = _climbed(scout, known, goal, seed, replicates, 0.5, display)
-    transport = ladder.surveyed()
-    # These points count if nothing was chosen by them, or if there can be no others.
     budget = scout.density.budget
+    transport = _set_up(budget, ladder.surveyed)
+    # These points count if nothing was chosen by them, or if there can be no others.
     if not ladder.compared or (ladder.run.n and (budget.interrupted or budget.seconds_left <= 0)):
         return ladder.run, transport.survey
     return ladder.new_run(transport, (seed, FINAL_STREAM), replicates), transport.survey
@@ -215,15 +223,14 @@ def _frozen_run(
             f"the target has {density.dim} ({len(density.cuts)} periodic)"
         )
     density.cuts = transport.cuts
-    try:
-        with density.budget.overtime(_SET_UP_SECONDS):
-            integrand = scout.integrand(transport)
-            reference = look_at_outputs(density, integrand, transport)
-    except OutOfBudget as stop:
-        raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
-    if not density.has_signature(survey.signature):
-        scout.survey(0.25)
-        survey = Survey(density.signature, scout.exploration.uncovered_mass(transport))
+    integrand = _set_up(density.budget, lambda: scout.integrand(transport))
+    reference = _set_up(density.budget, lambda: look_at_outputs(density, integrand, transport))
+    # The mass of a plain integral moves with f, which the signature does not see.
+    if integrand.log_volume is not None or not density.has_signature(survey.signature):
+        scout.survey(0.5)
+        found = scout.exploration
+        uncovered = found.uncovered_mass(transport)
+        survey = Survey(density.signature, uncovered, searched=found.search.thorough)
     return Run(density, integrand, transport, reference, (seed, FINAL_STREAM), replicates), survey
 
 
@@ -238,7 +245,7 @@ def _result(
     return Result(
         estimate=run.estimate,
         layout=integrand.layout,
-        diagnostics=diagnose(run, survey, history, goal.loosest),
+        diagnostics=diagnose(run, survey, history, goal),
         stop_reason=stop_reason,
         n_evaluations=run.density.budget.evaluations,
         transport=replace(run.transport, survey=survey),

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowqmc.estimation.run import Run, look_at_outputs
+from flowqmc.estimation.first_look import look_at_outputs
+from flowqmc.estimation.run import Run
 from flowqmc.exploration import mixture_fit
 from flowqmc.exploration.adaptation import sample_charts
 from flowqmc.integration.costs import PILOT_REPLICATES, Costs
@@ -77,7 +78,10 @@ class Ladder:
         uncovered = self.scout.exploration.uncovered_mass(transport)
         settled = self.scout.settled or (transport.has_flow and self.costs.is_sound(self.run))
         at_bounds = 0.0 if self.scout.draws is None else mass_at_bounds(self.run, self.scout.draws)
-        survey = Survey(self.density.signature, uncovered, settled, tuple(self.earlier), at_bounds)
+        searched = self.scout.exploration.search.thorough
+        survey = Survey(
+            self.density.signature, uncovered, settled, tuple(self.earlier), at_bounds, searched
+        )
         return replace(transport, survey=survey)
 
     def _mend_tails(self) -> None:

@@ -73,7 +73,6 @@ class Variants:
         score(best)
         with runs[best].density.budget.phase():
             while True:
-                # Lattices gain the most from widening, so they get their turn one level up.
                 rival = min([best, *self._neighbours(best)], key=score)
                 if score(rival) > 0.9 * score(best):
                     break
@@ -88,7 +87,7 @@ class Variants:
             setting.level + step for step in steps if 0 <= setting.level + step <= _HIGHEST_LEVEL
         ]
         neighbours = [setting._replace(level=level) for level in levels]
-        if self.method.points is None:
+        if self.method.points is None:  # lattices gain the most from widening
             if setting.points == "sobol":
                 neighbours.append(Setting(setting.base, max(levels), "lattice"))
             else:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from flowqmc.estimation.estimate import Estimate
+from flowqmc.estimation.estimate import STEP_POINTS, Estimate
 from flowqmc.integration.method import check_count
 from flowqmc.integration.stopping import StopReason
 from flowqmc.integration.summary import as_html, as_text
@@ -32,7 +32,7 @@ class Result(Saveable):
 
     Attributes:
         stop_reason: "tolerance" or "n" if the run did what was asked. Otherwise "max_evaluations",
-            "max_seconds", "interrupted" (Ctrl-C), "precision" (rounding allows no better),
+            "max_seconds", "interrupted" (Ctrl-C), "precision" (more points cannot help),
             "unreliable" (more points would not help) or "limit" (the default cap on work).
         n_evaluations: every point at which the density or its gradient was taken, fitting included.
         transport: the map, which can be passed to `integrate` again.
@@ -135,7 +135,8 @@ class Result(Saveable):
             residuals = (membership * weights) @ (below - q[index])
             # As for any step, the replicates may agree and still be off by about one point.
             share = np.hypot(
-                math.sqrt(len(membership)) * residuals.std(axis=0, ddof=1), 1.5 * weights.max()
+                math.sqrt(len(membership)) * residuals.std(axis=0, ddof=1),
+                STEP_POINTS * weights.max(),
             )
             for column, width in enumerate(share):
                 levels = np.clip(q[index] + 2 * width * np.array([-1, 1]), 0, 1)

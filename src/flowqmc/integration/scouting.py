@@ -172,7 +172,7 @@ class Scout:
         for group in groups:
             weights = np.zeros(len(rare))
             weights[group] = 1 / run.job.reference.units[group]
-            aims = replace(self.aims, misfit=0.3, most_charts=4)
+            aims = replace(self.aims, misfit=0.3, ample_share=0.1, most_charts=32)
             exploration = Exploration(
                 Focused(self.density, integrand, centre, weights), aims, self.rng, patient=False
             )

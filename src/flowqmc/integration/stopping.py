@@ -56,9 +56,7 @@ def run_to_goal(
     try:
         while True:
             history.append(Level.of(run))
-            doubtful = (
-                doubtful + 1 if run.n >= first and own_doubts(run.estimate, goal.loosest) else 0
-            )
+            doubtful = doubtful + 1 if run.n >= first and own_doubts(run, goal) else 0
             if run.n >= first and (reason := _reason_to_stop(run, goal, history, doubtful)):
                 return reason, history
             budget.require(run.points, pace * run.points)

@@ -8,10 +8,12 @@ import numpy as np
 
 from flowqmc.estimation.estimate import Estimate
 from flowqmc.estimation.run import Run
+from flowqmc.integration.goal import Goal
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Survey
 
-_FEWEST_EFFECTIVE_POINTS = 100
+FEWEST_EFFECTIVE_POINTS = 100
+NEGLIGIBLE_MASS = 1e-4  # less than this, out of reach, does not make a result unreliable
 
 
 class Level(NamedTuple):
@@ -68,10 +70,10 @@ class Diagnostics:
     history: tuple[Level, ...]
 
 
-def diagnose(run: Run, survey: Survey, history: list[Level], tolerance: float) -> Diagnostics:
+def diagnose(run: Run, survey: Survey, history: list[Level], goal: Goal) -> Diagnostics:
     """The diagnostics of a finished run."""
     estimate, layout = run.estimate, run.job.integrand.layout
-    reasons = own_doubts(estimate, tolerance) + _bound_doubts(run, survey)
+    reasons = own_doubts(run, goal) + _bound_doubts(run, survey)
     return Diagnostics(
         reasons=tuple(reasons + _survey_doubts(estimate, survey)),
         n=run.n,
@@ -89,9 +91,14 @@ def diagnose(run: Run, survey: Survey, history: list[Level], tolerance: float) -
     )
 
 
-def own_doubts(estimate: Estimate, tolerance: float) -> list[str]:
+def own_doubts(run: Run, goal: Goal) -> list[str]:
     """The faults that a run's own points reveal."""
-    doubts = []
+    estimate, tolerance, doubts = run.estimate, goal.loosest, []
+    if goal.rtol is not None and np.any((estimate.hits == 0) & run.job.reference.varies):
+        doubts.append(
+            "An output varies only where the map put no points, so there is just a bound on it. "
+            "Fit a map for this f, by leaving out transport=, or allow a larger budget."
+        )
     if estimate.weight_tail.spoils(tolerance):
         doubts.append(
             f"The weights have a heavy tail (Pareto k = {estimate.weight_tail.k:.2f}), so the map "
@@ -103,7 +110,7 @@ def own_doubts(estimate: Estimate, tolerance: float) -> list[str]:
             f"An output has a heavy tail (Pareto k = {estimate.output_tail.k:.2f}), so its mean "
             "may not exist. Use a bounded f or quantiles; the evidence is not affected."
         )
-    if estimate.effective_size < _FEWEST_EFFECTIVE_POINTS:
+    if estimate.effective_size < FEWEST_EFFECTIVE_POINTS:
         doubts.append(
             f"Only {estimate.effective_size:.0f} points are effective. Allow more evaluations, or "
             "pass draws as samples=."
@@ -125,7 +132,7 @@ def mass_at_bounds(run: Run, draws: Draws) -> float:
 def _bound_doubts(run: Run, survey: Survey) -> list[str]:
     # A plain integral's own weights ignore the integrand, but those of the survey did not.
     is_plain = run.job.integrand.log_volume is not None
-    if (survey.mass_at_bounds if is_plain else mass_at_bounds(run, run.draws)) < 1e-4:
+    if (survey.mass_at_bounds if is_plain else mass_at_bounds(run, run.draws)) < NEGLIGIBLE_MASS:
         return []
     return [
         "Some of the mass lies closer to a bound than float64 can resolve. Check that the density "
@@ -135,12 +142,14 @@ def _bound_doubts(run: Run, survey: Survey) -> list[str]:
 
 def _survey_doubts(estimate: Estimate, survey: Survey) -> list[str]:
     doubts = []
-    if survey.uncovered_mass > max(estimate.log_evidence_stderr, 1e-4):
+    if survey.uncovered_mass > max(estimate.log_evidence_stderr, NEGLIGIBLE_MASS):
         doubts.append(
             f"An independent search found mass that the map does not cover, about "
             f"{survey.uncovered_mass:.2g} of it all. Fit a new transport with more charts, "
             "or pass draws from every mode as samples=."
         )
+    if not survey.searched:
+        doubts.append("The budget ended the search for modes early. Allow a larger one.")
     if not survey.settled:
         doubts.append(
             "The map was still changing when fitting ended. Check that the density is proper; "

@@ -60,6 +60,7 @@ class Survey:
     settled: bool = True
     earlier_log_evidence: tuple[tuple[float, float], ...] = ()
     mass_at_bounds: float = 0.0
+    searched: bool = True  # whether the budget let the search for modes go far enough
 
 
 @dataclass(frozen=True, eq=False, repr=False)
