@@ -122,7 +122,7 @@ def write_grid(rows, path):
         ax.imshow(np.hstack(framed), cmap="gray_r", vmin=0, vmax=17)
         ax.text(-2, 3.5, label, ha="right", va="center", fontsize=9)
         ax.set_axis_off()
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
 def write_curves(flows, results, path):
@@ -133,7 +133,7 @@ def write_curves(flows, results, path):
         losses.plot(history.steps, history.validation_loss / history.validation_loss[0])
         quality.semilogx(*np.transpose(results[name]["curve"])[1:], "o-")
         errors.loglog(EVALUATIONS, results[name]["sampling_errors"], "o-", label=name)
-    losses.set(xlabel="optimiser steps", ylabel="validation loss, relative to its first")
+    losses.set(xlabel="optimiser steps", ylabel="relative validation loss")
     quality.set(xlabel="CPU seconds of training", ylabel="Fréchet distance")
     errors.set(xlabel="function evaluations (midpoint)", ylabel="RMS pixel error of a sample")
     errors.set_xticks(EVALUATIONS, map(str, EVALUATIONS))
@@ -143,9 +143,10 @@ def write_curves(flows, results, path):
 
 
 def path_strip(flow):
-    """One sample's path at 17 nearly equally spaced times."""
-    times, states = flow.with_steps(64).trajectories(1, seed=3)
-    return states[np.abs(times - np.linspace(0, 1, 17)[:, None]).argmin(axis=1), 0]
+    """The paths of three samples, each at t = 0, 0.25, 0.5, 0.75 and 1, with a gap after it."""
+    times, states = flow.with_steps(64).trajectories(3, seed=1)
+    frames = states[np.abs(times - np.linspace(0, 1, 5)[:, None]).argmin(axis=1)]
+    return np.pad(frames, [(0, 1), (0, 0), (0, 0)]).swapaxes(0, 1).reshape(-1, 64)[:-1]
 
 
 def table(results):

@@ -36,7 +36,7 @@ def correct(task, posterior, i):
     return {
         "c2st": round(c2st(task.references[i], result.sample(10_000, seed=i)), 4),
         "log_evidence": round(float(result.log_evidence), 5),
-        "log_evidence_stderr": round(float(result.log_evidence_stderr), 6),
+        "log_evidence_stderr": float(f"{result.log_evidence_stderr:.2g}"),
         "evaluations": evaluations,
         "reliable": bool(result.reliable),
     }
@@ -52,12 +52,19 @@ def table(results):
                     name,
                     f"{column['c2st'].mean():.3f}",
                     f"{column['c2st'].max():.3f}",
-                    f"{np.median(column['log_evidence_stderr']):.1e}",
+                    f"{column['log_evidence_stderr'].max():.6f}",
                     f"{np.median(column['evaluations']):,.0f}",
                     f"{column['reliable'].sum()} of {len(runs)}",
                 ]
             )
-    header = ["task", "mean C2ST", "worst", "error of log Z", "likelihood calls", "reliable"]
+    header = [
+        "task",
+        "mean C2ST",
+        "worst",
+        "largest error of log Z",
+        "likelihood calls",
+        "reliable",
+    ]
     return store.markdown(header, rows)
 
 

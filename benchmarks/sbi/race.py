@@ -15,9 +15,9 @@ import numpy as np
 
 from benchmarks.sbi import store
 from benchmarks.sbi.c2st import c2st
-from benchmarks.sbi.tasks import Normal, load_task
+from benchmarks.sbi.tasks import load_task
 
-TASKS = ("two_moons", "gaussian_mixture", "slcp", "bernoulli_glm")
+TASKS = ("two_moons", "gaussian_mixture", "slcp")
 ENTRANT = Path(__file__).with_name("race_entrant.py").resolve()
 
 
@@ -33,7 +33,6 @@ def enter(task, options, library, python):
             bounds=task.prior.bounds,
             observations=task.observations[some],
             references=task.references[some],
-            **(vars(task.prior) if isinstance(task.prior, Normal) else {}),
         )
         subprocess.run([python, ENTRANT, library, source, destination], cwd=folder, check=True)
         return dict(np.load(destination))

@@ -35,12 +35,7 @@ def sbi_entry(data):
         return torch.as_tensor(array, dtype=torch.float32)
 
     torch.manual_seed(0)
-    if "covariance" in data:
-        prior = torch.distributions.MultivariateNormal(
-            tensor(data["mean"]), tensor(data["covariance"])
-        )
-    else:
-        prior = BoxUniform(*tensor(data["bounds"]).T)
+    prior = BoxUniform(*tensor(data["bounds"]).T)
 
     def train():
         inference = FMPE(prior, show_progress_bars=False)

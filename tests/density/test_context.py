@@ -81,6 +81,14 @@ def test_many_weak_columns_go_through_a_bottleneck():
     assert np.std(gaussian.predict(inputs)[0] - signal) < 0.12  # a straight line leaves 0.3
 
 
+def test_long_data_get_an_embedding_by_default():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(1000, 1))
+    gaussian, inputs = gaussian_for(y, rng.normal(y, 1, (1000, 300)) * np.logspace(-5, 5, 300))
+    assert isinstance(gaussian.network.embedding, fq.ProjectionEmbedding)
+    assert np.std(gaussian.predict(inputs)[0] - y) < 2 / np.sqrt(300)
+
+
 class Scaled(eqx.Module):
     """Projects a (2, length) series, through a gain that only training can change."""
 

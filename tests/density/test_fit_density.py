@@ -57,6 +57,23 @@ def test_units_chains_and_constant_columns_change_nothing():
     assert flow.log_prob([8, 1e5]) == -np.inf
 
 
+def test_an_own_network_reads_the_standardised_context():
+    class Drift(eqx.Module):
+        slopes: jax.Array
+
+        def __call__(self, t, x, context):
+            return jnp.tanh(self.slopes @ context)
+
+    rng = np.random.default_rng(0)
+    context = rng.normal(50, 10, (2000, 2))
+    method = fq.DensityMethod(
+        network=Drift(jnp.zeros((1, 2))), gaussian=False, path="straight", time_power=0.0, steps=300
+    )
+    flow = fq.fit_density(rng.normal(context[:, 0], 20), context=context, method=method)
+    high, low = (flow.given([c, 50]).sample(256, points="sobol").mean() for c in (60, 40))
+    assert high - low == pytest.approx(20, abs=4)
+
+
 def test_a_stiff_step_is_still_inverted():
     class Ridge(eqx.Module):
         def __call__(self, t, x, context):
@@ -93,6 +110,7 @@ def test_repeated_rows_stay_on_one_side_of_the_split():
         ({"weights": np.arange(3000) == 0}, "at least 20"),
         ({"weights": np.exp(-np.arange(3000) / 2)}, "effective"),
         ({"context": np.ones(3)}, "one context for each"),
+        ({"context": np.ones(3000)}, "same in every row"),
         ({"embedding": OwnNetwork()}, "needs context"),
         ({"seed": -1}, "seed"),
         ({"method": fq.DensityMethod(network=lambda t, x, c: x[0])}, "same shape"),

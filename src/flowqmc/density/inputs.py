@@ -55,7 +55,7 @@ def read_dataset(
     dropped = int((~finite).sum())
     if keep.sum() < FEWEST_ROWS:
         raise ValueError(
-            f"a fit needs at least {FEWEST_ROWS} finite rows of positive weight; got {keep.sum()} "
+            f"need at least {FEWEST_ROWS} finite rows of positive weight; got {keep.sum()} "
             f"among {len(x)}, of which {dropped} hold NaN or infinite values"
         )
     if weights is not None and effective_size(weights) < FEWEST_ROWS / 2:
@@ -68,6 +68,8 @@ def read_dataset(
         warnings.warn(message, stacklevel=3)
     if context is not None and not keep.all():
         context = context[keep]
+    if context is not None and not np.ptp(context, axis=0).any():
+        raise ValueError("the context is the same in every row, so nothing can depend on it")
     return Dataset(x[keep], context, weights, _support(x[keep], bounds), dropped)
 
 

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from flowqmc.bijections.base import BaseName
 from flowqmc.fields.descent import History, Model, descend
+from flowqmc.fields.discrete import cast
 from flowqmc.fields.paths import Path, PathName, as_path, power_law_times
 from flowqmc.weights import normalised_weights
 
@@ -134,9 +135,7 @@ def train_on_rows(
         validate = None if held_out is None else lambda model: mean_loss(model, loss, held_out)
         minibatch = _MinibatchLoss(loss, batch_size)
         data = rows._replace(weights=None), cumulative
-        return descend(
-            cast_floats(model, np.float32), minibatch, data, validate=validate, **descent
-        )
+        return descend(cast(model, np.float32), minibatch, data, validate=validate, **descent)
 
 
 def as_rows(x: ArrayLike, context: ArrayLike | None, weights: ArrayLike | None) -> Rows:
@@ -173,11 +172,6 @@ def mean_loss(model: Any, loss: RowLoss, rows: Rows) -> float:
     batches = (rows.take(slice(start, start + VALIDATION_BATCH)) for start in starts)
     losses = [_row_losses(model, loss, jax.random.key(i), b) for i, b in enumerate(batches)]
     return float(np.average(np.concatenate(losses), weights=rows.weights))
-
-
-def cast_floats(tree: Model, dtype: Any) -> Model:
-    """The tree with every floating-point array as a JAX array of `dtype`."""
-    return jax.tree.map(lambda a: jnp.array(a, dtype) if eqx.is_inexact_array(a) else a, tree)
 
 
 @eqx.filter_jit
