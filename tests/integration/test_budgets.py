@@ -44,7 +44,7 @@ def test_evaluations_are_counted_and_limited(limit, vectorized):
     assert 0.7 * limit < density.calls == result.n_evaluations <= limit
     assert result.stop_reason == "max_evaluations"
     assert_right_or_flagged(result)
-    assert result.reliable or limit < 1000
+    assert result.reliable or limit < 2500  # below that, the search for modes is cut short
 
 
 @pytest.mark.parametrize("limit", [600, 5000])

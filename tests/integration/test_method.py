@@ -98,7 +98,8 @@ def test_a_folding_map_is_still_exact():
     assert_right(result, 0.0, 1.0, tol=1e-4)
     # The step is z - 2 tanh z, which runs backwards where cosh² z < 2.
     edge = math.acosh(math.sqrt(2)) / (2 * math.sqrt(3) / math.pi)
-    assert result.diagnostics.folded_share == pytest.approx(math.tanh(edge / 2), abs=1e-3)
+    # Each replicate's bend of the interval moves its own share by up to 0.01.
+    assert result.diagnostics.folded_share == pytest.approx(math.tanh(edge / 2), abs=0.01)
 
 
 def test_the_papers_method(banana):

@@ -1,5 +1,6 @@
 """Each reason for which a result is marked unreliable."""
 
+import math
 from dataclasses import replace
 
 import jax.numpy as jnp
@@ -80,3 +81,42 @@ def test_a_map_that_had_not_settled(target, transport):
 def test_successive_maps_that_disagree(target, transport):
     survey = replace(transport.survey, earlier_log_evidence=((0.1, 1e-3),))
     unreliable("earlier map", target, transport=replace(transport, survey=survey))
+
+
+def test_a_search_that_the_budget_cuts_short_is_unreliable():
+    def two_modes(x):
+        return float(np.logaddexp(-2 * np.sum((x - 3) ** 2), -2 * np.sum((x + 3) ** 2)))
+
+    with pytest.warns(fq.UnreliableResultWarning, match="search for modes"):
+        fq.integrate(fq.Target(two_modes, 10), tol=3e-2, max_evaluations=3000)
+
+
+def test_a_plain_integrals_map_is_checked_against_a_new_integrand():
+    def bump(x, centre=0.25):
+        return jnp.exp(-jnp.sum((x - centre) ** 2) / 8e-4)
+
+    box = fq.Target(bounds=[(0, 1)] * 2)
+    transport = fq.integrate(box, bump, rtol=1e-3).transport
+    with pytest.warns(fq.UnreliableResultWarning, match="does not cover"):
+        fq.integrate(box, lambda x: bump(x) + bump(x, 0.75), rtol=1e-3, transport=transport)
+
+
+def test_a_rare_payoff_beyond_a_frozen_map_gets_a_bound_in_its_own_units():
+    target = fq.Target(standard_normal, 10)
+    transport = fq.integrate(target, tol=1e-2).transport
+    with pytest.warns(fq.UnreliableResultWarning, match="just a bound"):
+        result = fq.integrate(
+            target, lambda x: 1e12 * jnp.maximum(x[0] - 6.5, 0), rtol=1e-2, transport=transport
+        )
+    exact = 1e12 * (
+        math.exp(-(6.5**2) / 2) / math.sqrt(2 * math.pi) - 3.25 * math.erfc(6.5 / 2**0.5)
+    )
+    assert result.mean == 0
+    assert result.error_interval()[1] > exact > 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_power_law_on_a_half_line_gains_no_mass_at_overflow(seed):
+    target = fq.Target(lambda x: -2 * jnp.log(x[0]) - 1 / x[0], bounds=[(0, None)])
+    result = fq.integrate(target, jnp.log, seed=seed)
+    assert_right(result, 0.0, [np.euler_gamma], tol=2e-3)

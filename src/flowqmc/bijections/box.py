@@ -65,10 +65,12 @@ class Box:
         return np.all((self.lower <= x) & (x <= self.upper), axis=-1)
 
     def touches(self, x: np.ndarray) -> np.ndarray:
-        """Which points (..., coordinates) are as close to a face as floating point allows."""
+        """Which points (..., coordinates) are about as close to a face as floating point allows."""
         lower, upper, x = self.lower[self.free], self.upper[self.free], x[..., self.free]
         first, last = _nudge(lower, upper, x.dtype), _nudge(upper, lower, x.dtype)
-        return np.any((x <= first) | (x >= last), axis=-1)
+        with np.errstate(invalid="ignore"):
+            near = (x <= lower + 64 * (first - lower)) | (x >= upper - 64 * (upper - last))
+        return np.any(near | (np.abs(x) > 1e300), axis=-1)
 
     def constrain(self, u: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Points (..., coordinates) strictly inside the box, and the log Jacobian at `u`."""

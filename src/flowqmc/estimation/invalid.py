@@ -13,14 +13,18 @@ _TOLERATED_MASS = 1e-4
 _BISECTIONS = 10
 
 
-def lost_mass(density: Density, tally: Tally, points: int, draws: Draws) -> float:
+def lost_mass(density: Density, tally: Tally, points: int, draws: Draws, earlier: float) -> float:
     """The share of the mass that may lie where the density is NaN; raises if it is not tiny.
 
     The map's own mass there is an upper estimate. It is scaled down if the density has already
-    fallen away on the path to the worst such point, as it does before an ODE blows up.
+    fallen away on the path to the worst such point, as it does before an ODE blows up. With no
+    budget left to look, the `earlier` answer stands.
     """
     mass, bad = tally.invalid_mass / points, tally.worst_invalid_point
-    if mass > 1e-12 and density.budget.evaluations_left > _BISECTIONS:
+    can_look = density.budget.evaluations_left > _BISECTIONS
+    if earlier and not can_look:
+        return earlier
+    if mass > 1e-12 and can_look:
         draws = draws.thinned(4096)
         low = float(weighted_quantile(draws.log_density, draws.weights, 1e-4))
         typical = draws.log_density >= low

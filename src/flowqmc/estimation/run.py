@@ -156,7 +156,7 @@ class Run:
         self.n, self.sums, self.tally, self.kept = n, sums, tally, kept
         vars(self).pop("estimate", None)
         if tally.invalid_mass and self.kept:
-            self.lost_mass = lost_mass(density, tally, self.points, self.draws)
+            self.lost_mass = lost_mass(density, tally, self.points, self.draws, self.lost_mass)
 
     def _taken_up(self, recorded: Extension | None, plan: tuple[int, int]) -> Extension:
         """Where an extension starts: from the journal's record of it, if that is of use."""

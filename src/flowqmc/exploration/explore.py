@@ -27,7 +27,7 @@ class Exploration:
     aims: Aims
     rng: np.random.Generator
     known: Draws | None = None  # draws from elsewhere, with weights that sum to 1
-    patient: bool = True  # whether to keep looking for a first point of positive density
+    patient: bool = True  # whether to search for as long as the support or a mode may be missing
     attempts: list[Adaptation] = field(default_factory=list)
     witnesses: list[Draws] = field(default_factory=list)  # draws from outside the attempts
 

@@ -56,7 +56,7 @@ class PeakSearch:
         self._climb_from(points, heights)
         self.thorough = len(self.significant) < 2
         fruitless = 0  # climbs since the last new peak
-        for _ in range(int(np.clip(_PASS_DIMENSIONS // dim, 2, _PASSES))):
+        for _ in range(int(np.clip(_PASS_DIMENSIONS // dim, 2, _PASSES)) if self.patient else 1):
             before = len(self.significant)
             fruitless += self._search_nearby(count // 2, starts // 2)
             if before > 1:

@@ -88,7 +88,7 @@ def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
     They are independent: on quasi-random points the network would learn the blind spots.
     """
     dim = len(flow.offset)
-    spread = np.where(np.arange(dim) < flow.active, 1 + min(0.95 / flow.active**0.5, 0.6), 1)
+    spread = np.where(np.arange(dim) < flow.active, 1 + min(1.25 / flow.active**0.5, 0.6), 1)
     y = jax.random.normal(key, (TUNING_BATCH, dim), jnp.float32) * spread.astype(np.float32)
     z, determinants = flow(y)
     # The density is linearised, so that one point with a NaN gradient does not spoil the batch.
