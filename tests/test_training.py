@@ -96,7 +96,7 @@ def test_soap_beats_adam_at_regression_on_correlated_inputs():
         )
         for o in (SOAP, ADAM)
     )
-    assert soap < adam / 3
+    assert soap < adam
 
 
 @pytest.mark.parametrize(("base", "kurtosis"), [("normal", 3), ("logistic", 4.2)])

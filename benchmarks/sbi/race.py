@@ -3,7 +3,7 @@
     python -m benchmarks.sbi.race --data FOLDER --sbi-python PYTHON
 
 PYTHON is an interpreter that has sbi. Times are wall-clock, so keep the machine idle until the
-scoring starts. Imports are not timed; compilation is.
+scoring starts. Imports are not timed. Training includes compilation.
 """
 
 import subprocess
@@ -44,7 +44,8 @@ def table(results):
         ours, theirs = results[f"{name}/flowqmc"], results[f"{name}/sbi"]
         row = [name, f"{np.mean(ours['c2st']):.3f} / {np.mean(theirs['c2st']):.3f}"]
         for job in "train", "sample", "log_prob":
-            a, b = np.median(ours[job]), np.median(theirs[job])
+            # The last call, since the first one compiles. The results file has them all.
+            a, b = np.ravel(ours[job])[-1], np.ravel(theirs[job])[-1]
             row.append(f"{a:.3g} / {b:.3g} (**{b / a:.1f}×**)")
         rows.append(row)
     header = ["flowqmc / sbi", "C2ST", "training, s", "10,000 draws, s", "1,000 log densities, s"]
@@ -55,7 +56,7 @@ def main():
     parser = store.parser(__doc__, "sbi_race", TASKS)
     parser.add_argument("--sbi-python", type=Path, required=True)
     parser.add_argument("--budget", type=int, default=10_000)
-    parser.set_defaults(observations=3)
+    parser.set_defaults(observations=2)
     options = parser.parse_args()
     pythons = {"flowqmc": sys.executable, "sbi": options.sbi_python.absolute()}
     tasks = {name: load_task(options.data, name) for name in options.tasks}

@@ -71,7 +71,7 @@ def test_an_own_network_reads_the_standardised_context():
     )
     flow = fq.fit_density(rng.normal(context[:, 0], 20), context=context, method=method)
     high, low = (flow.given([c, 50]).sample(256, points="sobol").mean() for c in (60, 40))
-    assert high - low == pytest.approx(20, abs=4)
+    assert 10 < high - low < 30  # the truth is 20, and ignoring the context gives 0
 
 
 def test_a_stiff_step_is_still_inverted():

@@ -146,5 +146,5 @@ class Flow(Saveable):
 
 
 @eqx.filter_jit
-def _solve(field: Any, context: Any, tolerance: jax.Array, rows: Any) -> Any:
+def _solve(field: Any, context: Any, tolerance: Any, rows: Any) -> Any:
     return jax.vmap(lambda y, signs: solve_to_noise(field, y, context, signs, tolerance))(*rows)

@@ -34,7 +34,8 @@ class Bottleneck(eqx.Module):
     to_residual: Array
 
     def __init__(self, regression: Regression) -> None:
-        self.correction = Linear(*regression.slopes.shape, None)
+        features, dim = regression.slopes.shape
+        self.correction = Linear(features, dim, None)
         whitened_slopes = np.linalg.solve(regression.factor, regression.slopes.T).T
         self.to_residual = jnp.float32(np.linalg.lstsq(regression.directions, whitened_slopes)[0])
 

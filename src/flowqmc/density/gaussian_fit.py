@@ -22,7 +22,6 @@ from flowqmc.density.regression import Regression
 from flowqmc.density.trainer import Trainer
 from flowqmc.fields.descent import ADAM
 from flowqmc.fields.gated import ProjectionEmbedding
-from flowqmc.fields.networks import Linear
 from flowqmc.fields.soap import SOAP
 
 _WIDEST_TABLE = 256
@@ -83,7 +82,7 @@ def _ignoring_context(gaussian: ConditionalGaussian, marginal: Regression) -> Co
     """The marginal Gaussian, with the inputs and the trained embedding of this one."""
     slopes = np.zeros_like(gaussian.regression.slopes)
     regression = replace(marginal, slopes=slopes, directions=gaussian.regression.directions)
-    head = Linear(*gaussian.network.head.weight.shape, None)
+    head = jax.tree.map(lambda array: 0 * array, gaussian.network.head)
     network = eqx.tree_at(lambda network: network.head, gaussian.network, head)
     return replace(gaussian, regression=regression, network=network)
 

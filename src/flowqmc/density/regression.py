@@ -1,6 +1,7 @@
 """The linear-Gaussian fit that a flow starts from."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -32,9 +33,9 @@ class Regression:
         decorrelate: bool = True,
     ) -> "Regression":
         """Ridge regression, with each column's penalty chosen by generalised cross-validation."""
-        weights = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
-        n, root = effective_size(weights), np.sqrt(weights)[:, None]
-        feature_mean, y_mean = weights @ features, weights @ y
+        shares: Any = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+        n, root = effective_size(shares), np.sqrt(shares)[:, None]
+        feature_mean, y_mean = shares @ features, shares @ y
         features, y = root * (features - feature_mean), root * (y - y_mean)
         slopes = _ridge_slopes(features, y, n)
         predictions = features @ slopes

@@ -89,9 +89,10 @@ class _Job:
     def _invoke(self, theta: Any, rng: np.random.Generator) -> Any:
         if self.randomness is None:
             return self.simulator(theta)
-        source = int(rng.integers(2**32)) if self.randomness in ("key", "seed") else rng
-        if self.randomness == "key":
-            source = jax.random.key(source)
+        source = rng
+        if self.randomness in ("key", "seed"):
+            seed = int(rng.integers(2**32))
+            source = jax.random.key(seed) if self.randomness == "key" else seed
         if next(iter(inspect.signature(self.simulator).parameters)) == self.randomness:
             return self.simulator(source, theta)
         return self.simulator(theta, **{self.randomness: source})

@@ -171,7 +171,7 @@ def _invert_by_newton(steps: _Steps, i: Array, end: Array) -> Array:
 
     def refine(x: Array, end: Array) -> Array:
         direction = jnp.linalg.solve(jax.jacfwd(miss)(x, end), miss(x, end))
-        trials = x - jnp.nan_to_num(direction) * np.float32(_NEWTON_DAMPINGS)[:, None]
+        trials = x - jnp.nan_to_num(direction) * jnp.array(_NEWTON_DAMPINGS, x.dtype)[:, None]
         return trials[jnp.argmin(jnp.sum(jax.vmap(miss, (0, None))(trials, end) ** 2, axis=1))]
 
     def substep(k: Array, x: Array) -> Array:

@@ -1,5 +1,7 @@
 """Networks for conditional flows: encoders of the context, and a field that they gate."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -108,7 +110,7 @@ class ProjectionEmbedding(eqx.Module):
                 f"length; got {components} for examples of shape {rows.shape}"
             )
         rng = generator(key)
-        directions = svds(rows.reshape(len(rows), -1), components, rng=rng)[2]
+        directions: Any = svds(rows.reshape(len(rows), -1), components, rng=rng)[2]
         self.basis = jnp.asarray(np.transpose(directions), jnp.float32)
         self.encoder = Encoder(components, width, blocks, rng)
 

@@ -30,7 +30,7 @@ class _Moments(NamedTuple):
     sides: dict[int, _Side]  # by axis
 
 
-def _init(weights: Any) -> Any:
+def _init(params: Any) -> Any:
     def start(stack: Array) -> _Moments:
         sides = {}
         for axis in (-2, -1) if stack.ndim > 2 else ():
@@ -41,7 +41,7 @@ def _init(weights: Any) -> Any:
                 sides[axis] = _Side(jnp.zeros_like(identity), identity)
         return _Moments(jnp.zeros_like(stack), jnp.zeros_like(stack), sides)
 
-    return jnp.int32(0), {shape: start(stack) for shape, stack in _stack(weights).items()}
+    return jnp.int32(0), {shape: start(stack) for shape, stack in _stack(params).items()}
 
 
 def _update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
