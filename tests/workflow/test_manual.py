@@ -1,4 +1,4 @@
-"""The code in the pages on models, saving, workers and the command runs as it is printed."""
+"""The code in the README and the manual runs as it is printed."""
 
 import re
 import shlex
@@ -28,7 +28,9 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-@pytest.mark.parametrize("page", ["models.md", "saving.md", "parallel.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "integration.md", "models.md", "saving.md", "parallel.md"]
+)
 def test_python(page, figures):
     for extra in "arviz", "distributed", "pymc":
         pytest.importorskip(extra)
