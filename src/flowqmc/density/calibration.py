@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from flowqmc.checks import check_count
 from flowqmc.density.conditional import ConditionalFlow
-from flowqmc.density.inputs import checked_count, read_dataset
+from flowqmc.density.inputs import read_dataset
 from flowqmc.progress import Progress
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ def check_calibration(
         draws: the posterior draws for each simulation.
         names: a label for each parameter.
     """
-    draws, dim = checked_count(draws, "draws", 1), len(posterior.bounds)
+    draws, dim = check_count("draws", draws, 1), len(posterior.bounds)
     names = [f"theta[{i}]" for i in range(dim)] if names is None else names
     if len(names) != dim:
         raise ValueError(f"expected {dim} names, got {list(names)}")

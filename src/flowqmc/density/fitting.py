@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from flowqmc.checks import check_count
 from flowqmc.density.conditional import ConditionalFlow, ContextNetwork
 from flowqmc.density.coordinates import Coordinates
 from flowqmc.density.flow import Flow
 from flowqmc.density.gaussian_fit import embedded_size, fit_gaussian
-from flowqmc.density.inputs import Dataset, checked_count, read_dataset
+from flowqmc.density.inputs import Dataset, read_dataset
 from flowqmc.density.likelihood import likelihood_loss
 from flowqmc.density.method import DensityMethod, Plan
 from flowqmc.density.novelty import NoveltyCheck
@@ -86,7 +87,7 @@ def fit_density(
         raise TypeError(f"method must be a DensityMethod, got {method!r}")
     if embedding is not None and context is None:
         raise ValueError("an embedding compresses the context, so it needs context=")
-    seed = checked_count(seed, "seed", 0)
+    seed = check_count("seed", seed, 0)
     data = read_dataset(samples, context, weights, bounds)
     if data.weights is None:
         rows, typical = len(data.x), data.x

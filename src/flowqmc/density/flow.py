@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowqmc.bijections.base import Base
+from flowqmc.checks import check_count
 from flowqmc.density.batches import in_batches
 from flowqmc.density.coordinates import Coordinates
-from flowqmc.density.inputs import checked_count
 from flowqmc.density.solver import Solver
 from flowqmc.fields.continuous import solve_to_noise
 from flowqmc.fields.descent import History
@@ -94,7 +94,7 @@ class Flow(Saveable):
         def to_noise(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             signs = None
             if probes is not None:
-                shape = (len(y), checked_count(probes, "probes", 1), y.shape[1])
+                shape = (len(y), check_count("probes", probes, 1), y.shape[1])
                 signs = np.random.default_rng(seed).choice([-1.0, 1.0], shape)
             solve = partial(_solve, self.solver.field, self.solver.context, np.float32(tolerance))
             z, log_volume = in_batches(solve, (y, signs))
@@ -112,7 +112,7 @@ class Flow(Saveable):
         """The same field under other steps. Too few of them fold the map and spoil `log_prob`."""
         if stepper not in get_args(StepperName):
             raise ValueError(f"stepper must be one of {get_args(StepperName)}, got {stepper!r}")
-        solver = replace(self.solver, steps=checked_count(steps, "steps", 1), stepper=stepper)
+        solver = replace(self.solver, steps=check_count("steps", steps, 1), stepper=stepper)
         return replace(self, solver=solver)
 
     def __repr__(self) -> str:
@@ -123,8 +123,8 @@ class Flow(Saveable):
         return Base.standard("normal", self.coordinates.box.dim).widened(self.noise_scale)
 
     def _noise(self, n: int, seed: int, points: PointSet) -> tuple[np.ndarray, np.ndarray]:
-        stream = [(checked_count(seed, "seed", 0),)]
-        cube = cube_points(points, self.coordinates.box.dim, 0, checked_count(n, "n", 0), stream)
+        stream = [(check_count("seed", seed, 0),)]
+        cube = cube_points(points, self.coordinates.box.dim, 0, check_count("n", n, 0), stream)
         return self._base.from_cube(cube[0])
 
     def _log_density(self, x: ArrayLike, to_noise: Any) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -82,13 +81,6 @@ def real_array(values: Any, name: str) -> np.ndarray:
         return array if array.dtype == np.float32 else array.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
-
-
-def checked_count(value: Any, name: str, least: int) -> int:
-    """`value`, which must be a whole number of at least `least`."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
-    return int(value)
 
 
 def _support(x: np.ndarray, bounds: ArrayLike | None) -> Box:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from flowqmc.density.inputs import checked_count
+from flowqmc.checks import check_count
 from flowqmc.fields.paths import Path, PathName, as_path
 from flowqmc.fields.steppers import StepperName
 
@@ -55,7 +55,7 @@ class DensityMethod:
                 raise ValueError(f"{name} must be one of {get_args(choices)}, got {value!r}")
         for name in "width", "blocks", "steps", "batch_size", "ode_steps":
             if (value := getattr(self, name)) is not None:
-                checked_count(value, name, 1)
+                check_count(name, value, 1)
         if not self.time_power > -1:
             raise ValueError(f"time_power must exceed -1, got {self.time_power}")
         if self.weight_decay is not None and not self.weight_decay >= 0:

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from flowqmc.density.inputs import checked_count, real_array
+from flowqmc.checks import check_count
+from flowqmc.density.inputs import real_array
 from flowqmc.execution import Workers, running_on
 from flowqmc.progress import Progress
 from flowqmc.targets.parameters import Space
@@ -40,7 +41,7 @@ def simulate(
         executor: a `concurrent.futures.Executor`, or a number of local worker processes. The
             result does not depend on it.
     """
-    n, seed = checked_count(n, "n", 1), checked_count(seed, "seed", 0)
+    n, seed = check_count("n", n, 1), check_count("seed", seed, 0)
     space = prior_space(prior)
     draws = sample_prior(space, n, np.random.default_rng([seed, 0]))
     job = _Job(simulator, _randomness_argument(simulator), space.named, vectorized, seed)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowqmc.budget import Budget
+from flowqmc.checks import check_count
 from flowqmc.errors import BudgetError
-from flowqmc.integration.method import Method, check_count
+from flowqmc.integration.method import Method
 from flowqmc.integration.scouting import Samples
 from flowqmc.targets.samples import read_samples
 from flowqmc.targets.target import Target

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flowqmc.checks import check_count
 from flowqmc.errors import needing_extra
-from flowqmc.integration.method import check_count
 from flowqmc.weights import effective_size, from_logs
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from numbers import Real
 
 import numpy as np
 
+from flowqmc.checks import check_count
 from flowqmc.estimation.estimate import Estimate
 from flowqmc.estimation.run import Run
-from flowqmc.integration.method import check_count
 from flowqmc.points import MAX_POINTS
 
 DEFAULT_TOL = 1e-3

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowqmc.budget import Budget, OutOfBudget
+from flowqmc.checks import check_count
 from flowqmc.errors import BudgetError, DensityError, UnreliableResultWarning
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.run import Run
@@ -19,7 +20,7 @@ from flowqmc.integration.arguments import budget_of, check_problem, draws_of_flo
 from flowqmc.integration.checkpoint import Checkpointer
 from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.integration.ladder import FINAL_STREAM, Ladder
-from flowqmc.integration.method import Method, check_count
+from flowqmc.integration.method import Method
 from flowqmc.integration.result import Result
 from flowqmc.integration.scouting import Samples, Scout
 from flowqmc.integration.stopping import StopReason, first_size, run_to_goal

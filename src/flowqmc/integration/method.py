@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal, get_args
 
 from flowqmc.bijections.base import BaseName
+from flowqmc.checks import check_count
 from flowqmc.exploration.peaks import MAX_PEAKS
 from flowqmc.fields.paths import Path, PathName, as_path
 from flowqmc.fields.steppers import StepperName
@@ -86,17 +86,6 @@ class Method:
             "points": "sobol",
         }
         return cls(**choices | changes)
-
-
-def check_count(name: str, value: Any, least: int, most: float = float("inf")) -> None:
-    """Raise unless `value` is a whole number in the range."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        allowed = f"of at least {least}" if most == float("inf") else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number {allowed}, got {value!r}")
 
 
 def _check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:

@@ -62,12 +62,16 @@ class Variants:
 
         The final run will be `growth` times the size of a pilot.
         """
+        scores: dict[Setting, float] = {}
         runs: dict[Setting, Run] = {}
 
         def score(setting: Setting) -> float:
-            if setting not in runs:
-                runs[setting] = pilot(self[setting])
-            return pilot_error(runs[setting], goal) * _handicap(setting, runs[setting], growth)
+            if setting not in scores:
+                run = pilot(self[setting])
+                scores[setting] = pilot_error(run, goal) * _handicap(setting, run, growth)
+                if not scores[setting] > scores[best]:  # the others' points need not be kept
+                    runs[setting] = run
+            return scores[setting]
 
         best = self.usual
         score(best)

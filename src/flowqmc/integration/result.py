@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from flowqmc.checks import check_count
 from flowqmc.estimation.estimate import STEP_POINTS, Estimate
-from flowqmc.integration.method import check_count
 from flowqmc.integration.stopping import StopReason
 from flowqmc.integration.summary import as_html, as_text
 from flowqmc.integration.verdict import Diagnostics
