@@ -6,13 +6,13 @@ from numpy.typing import ArrayLike
 
 def normalised_weights(weights: ArrayLike, n: int) -> np.ndarray:
     """Check `n` weights and scale them to mean 1."""
-    weights = np.asarray(weights, np.float64)
-    if weights.shape != (n,):
-        raise ValueError(f"expected weights of shape ({n},), got {weights.shape}")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+    array = np.asarray(weights, np.float64)
+    if array.shape != (n,):
+        raise ValueError(f"expected weights of shape ({n},), got {array.shape}")
+    if not (np.isfinite(array).all() and array.min() >= 0 and array.max() > 0):
         raise ValueError("weights must be finite, non-negative and not all zero")
-    weights = weights / weights.max()
-    return weights / weights.mean()
+    array = array / array.max()
+    return array / array.mean()
 
 
 def log_sum_exp(values: np.ndarray, axis: int = 0) -> np.ndarray:
