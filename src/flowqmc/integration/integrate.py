@@ -24,7 +24,7 @@ from flowqmc.integration.method import Method
 from flowqmc.integration.result import Result
 from flowqmc.integration.scouting import Samples, Scout
 from flowqmc.integration.stopping import StopReason, first_size, run_to_goal
-from flowqmc.integration.verdict import NEGLIGIBLE_MASS, Level, diagnose
+from flowqmc.integration.verdict import Level, diagnose, tolerable_loss
 from flowqmc.progress import Progress
 from flowqmc.targets import pins
 from flowqmc.targets.batches import check_workers
@@ -121,7 +121,7 @@ def integrate(
             else:
                 run, survey = _fitted_run(scout, known, goal, seed, count, display)
             checkpointer.begin(run, survey)
-        run.allow_for(min(2 * survey.mass_at_bounds, NEGLIGIBLE_MASS))
+        run.allow_for(tolerable_loss(survey, goal))
         stop_reason, levels = run_to_goal(run, goal, display, replicates is None and n is None)
         checkpointer.end(run, survey, history + levels)
     result = _result(run, survey, stop_reason, history + levels, goal, seed)

@@ -89,15 +89,19 @@ class Ladder:
         for _ in range(1 if is_costly(self.density) else _MENDING_ATTEMPTS):
             estimate = self.run.estimate
             allowed = max(self.goal.tightest / 3, estimate.log_evidence_stderr / 10)
-            astray = self.run.astray_mass > allowed
+            astray = self.run.astray_mass > 0 and self._missed(self.run) > allowed
             if not (self.scout.settled and (astray or estimate.weight_tail.exceeds(0.5))):
                 return
             self.progress.show("Following the tails")
             self.draws = self.scout.adapt_further(self.run.draws)
             variants = self._variants(self.scout.mixture)
             run = self._pilot(variants[variants.usual], 2 * self.run.n)
-            if self._covers(run) if astray else self._improves(run):
+            if self._missed(run) < self._missed(self.run) if astray else self._improves(run):
                 self._adopt(run, variants)
+
+    def _missed(self, run: Run) -> float:
+        """The mass that a map misses in a neck, by its own guess or by the draws of later maps."""
+        return max(run.astray_mass, 2 * self.scout.exploration.uncovered_mass(run.transport))
 
     def _focus(self) -> None:
         """Add charts where outputs come from, if that is not where the density's mass is."""

@@ -106,7 +106,7 @@ def _reason_to_stop(run: Run, goal: Goal, history: list[Level], doubtful: int) -
             return "unreliable"
     if (
         excess * goal.tightest < 1.5 * run.estimate.precision
-        and run.estimate.precision > goal.tightest / 2
+        and run.estimate.precision > 0.95 * goal.tightest
     ):
         return "precision"
     unlimited = budget.granted == budget.deadline == math.inf

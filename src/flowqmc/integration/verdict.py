@@ -13,7 +13,7 @@ from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Survey
 
 FEWEST_EFFECTIVE_POINTS = 100
-NEGLIGIBLE_MASS = 1e-4  # less than this, out of reach, does not make a result unreliable
+_NEGLIGIBLE_MASS = 1e-4  # less than this, out of reach, does not make a result unreliable
 
 
 class Level(NamedTuple):
@@ -123,6 +123,12 @@ def own_doubts(run: Run, goal: Goal) -> list[str]:
     return doubts
 
 
+def tolerable_loss(survey: Survey, goal: Goal) -> float:
+    """The mass known to be out of reach, where it is little enough to go into the error bars."""
+    tolerable = _NEGLIGIBLE_MASS < survey.uncovered_mass < 0.9 * goal.loosest
+    return max(survey.uncovered_mass * tolerable, min(2 * survey.mass_at_bounds, _NEGLIGIBLE_MASS))
+
+
 def mass_at_bounds(run: Run, draws: Draws) -> float:
     """The share of `draws` that lie too close to a bound for float64 to tell where they are."""
     draws = draws.thinned(4096)
@@ -132,7 +138,7 @@ def mass_at_bounds(run: Run, draws: Draws) -> float:
 def _bound_doubts(run: Run, survey: Survey) -> list[str]:
     # A plain integral's own weights ignore the integrand, but those of the survey did not.
     is_plain = run.job.integrand.log_volume is not None
-    if (survey.mass_at_bounds if is_plain else mass_at_bounds(run, run.draws)) < NEGLIGIBLE_MASS:
+    if (survey.mass_at_bounds if is_plain else mass_at_bounds(run, run.draws)) < _NEGLIGIBLE_MASS:
         return []
     return [
         "Some of the mass lies closer to a bound than float64 can resolve. Check that the density "
@@ -142,7 +148,7 @@ def _bound_doubts(run: Run, survey: Survey) -> list[str]:
 
 def _survey_doubts(estimate: Estimate, survey: Survey) -> list[str]:
     doubts = []
-    if survey.uncovered_mass > max(estimate.log_evidence_stderr, NEGLIGIBLE_MASS):
+    if survey.uncovered_mass > max(2 * estimate.log_evidence_stderr, _NEGLIGIBLE_MASS):
         doubts.append(
             f"An independent search found mass that the map does not cover, about "
             f"{survey.uncovered_mass:.2g} of it all. Fit a new transport with more charts, "
