@@ -90,9 +90,15 @@ def _refresh(moments: _Moments) -> _Moments:
         image = covariance @ basis
         order = jnp.argsort(-jnp.sum(basis * image, axis=-2), axis=-1)
         second = jnp.take_along_axis(second, jnp.expand_dims(order, -3 - axis), axis)
-        basis = jnp.linalg.qr(jnp.take_along_axis(image, order[..., None, :], -1))[0]
+        basis = _orthonormal(jnp.take_along_axis(image, order[..., None, :], -1))
         sides[axis] = _Side(covariance, basis)
     return _Moments(moments.first, second, sides)
+
+
+def _orthonormal(matrices: Array) -> Array:
+    """One matrix at a time: batched LAPACK calls that run together can deadlock XLA's threads."""
+    flat = matrices.reshape(-1, *matrices.shape[-2:])
+    return jax.lax.map(lambda matrix: jnp.linalg.qr(matrix)[0], flat).reshape(matrices.shape)
 
 
 SOAP = optax.chain(optax.clip_by_global_norm(10.0), optax.GradientTransformation(_init, _update))
