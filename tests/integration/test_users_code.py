@@ -325,3 +325,12 @@ def test_a_vectorized_density_is_given_large_batches():
     result = fq.integrate(fq.Target(plain(log_density), 2, vectorized=True))
     assert_within(result.log_evidence, result.log_evidence_stderr, 0.0, 1e-3)
     assert sum(sizes) == result.n_evaluations > 20 * len(sizes)
+
+
+def test_a_density_with_two_factorisations_does_not_deadlock():
+    def log_density(x):
+        first, second = (jnp.linalg.cholesky(jnp.eye(50) * jnp.exp(x[i] / 25)) for i in (0, 1))
+        return jnp.log(jnp.diag(first)).sum() + jnp.log(jnp.diag(second)).sum() - x @ x / 2
+
+    result = fq.integrate(fq.Target(log_density, 2), tol=1e-2)
+    assert_right(result, np.log(2 * np.pi) + 1, [1.0, 1.0], tol=1e-2)

@@ -15,7 +15,10 @@ _LARGEST_UNROLLED = 12
 def step_determinants(jacobians: jax.Array) -> jax.Array:
     """The determinants (n,) of the Jacobians (dim, dim, n) of one ODE step."""
     if len(jacobians) > _LARGEST_UNROLLED:
-        sign, log_size = jnp.linalg.slogdet(jnp.moveaxis(jacobians, -1, 0))
+        # On the CPU, batched LAPACK calls from several threads can deadlock.
+        together = None if jax.default_backend() == "cpu" else jacobians.shape[-1]
+        matrices = jnp.moveaxis(jacobians, -1, 0)
+        sign, log_size = jax.lax.map(jnp.linalg.slogdet, matrices, batch_size=together)
         return sign * jnp.exp(log_size)
     return _eliminate(jacobians)
 

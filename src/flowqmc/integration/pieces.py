@@ -38,8 +38,8 @@ class ExactPiece(eqx.Module):
     def __call__(self, z: jax.Array) -> jax.Array:
         z = z.astype(jnp.float64)
         x, log_jacobian = self.component.forward(z)
-        log_density = jax.vmap(self.model.log_density, (0, None, None))(
-            x, self.cuts, self.constants
+        log_density = self.model.over_rows(
+            lambda row: self.model.log_density(row, self.cuts, self.constants), x
         )
         if self.mixture is None:
             return log_density + log_jacobian + self.log_offset

@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from flowqmc.errors import DensityError
 from flowqmc.execution import SentOnce
 from flowqmc.targets import pins
 from flowqmc.targets.compiling import jit
-from flowqmc.targets.tracing import Trace, in_chunks, trace
+from flowqmc.targets.tracing import Trace, in_chunks, over_rows, trace
 
 _PLAIN_SECONDS = 3e-4
 _VECTORIZED_SECONDS = 1e-4
@@ -145,7 +145,8 @@ class UserFunction(SentOnce):
     @cached_property
     def _compiled(self) -> Callable[[Any], Any]:
         assert self.recorded is not None
-        batched = jit(jax.vmap(self.recorded.apply, (None, 0)))
+        recorded = self.recorded
+        batched = jit(lambda data, rows: over_rows(partial(recorded.apply, data), rows, recorded))
         return jax.tree_util.Partial(batched, self.recorded.constants)
 
 

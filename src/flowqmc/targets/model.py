@@ -16,7 +16,7 @@ from flowqmc.execution import SentOnce
 from flowqmc.targets.calls import Called, UserFunction, describe, rows_of
 from flowqmc.targets.compiling import jit
 from flowqmc.targets.parameters import Space
-from flowqmc.targets.tracing import chunk_size, in_chunks
+from flowqmc.targets.tracing import chunk_size, in_chunks, over_rows
 
 _SENTINEL = -1e29  # log densities below this stand for zero
 _GRADIENT_CHUNK = 64
@@ -161,6 +161,10 @@ class Model(SentOnce):
             return log_factor
         return log_factor + self.function.recorded.apply(constants, value)["log_density"].sum()
 
+    def over_rows(self, function: Callable[[jax.Array], Any], u: jax.Array) -> Any:
+        """Map over a batch, in JAX, a function that calls `log_density`."""
+        return over_rows(function, u, self.function.recorded if self.function else None)
+
     def gradient(self, u: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log densities and their gradients at points (n, dim)."""
         log_density, gradient = in_chunks(
@@ -218,7 +222,11 @@ class Model(SentOnce):
 
     @cached_property
     def _gradient_batch(self) -> Any:
-        return jit(jax.vmap(jax.value_and_grad(self.log_density), (0, None, None)))
+        def gradients(u: jax.Array, cuts: Any, constants: list[Any]) -> Any:
+            at_one = jax.value_and_grad(lambda row: self.log_density(row, cuts, constants))
+            return self.over_rows(at_one, u)
+
+        return jit(gradients)
 
 
 def _is_positive(log_density: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ _SECONDS_PER_ELEMENT = 3e-10
 _SECONDS_PER_PRODUCT = 5e-11
 _SLOW_ELEMENTWISE = {"exp", "log", "log1p", "expm1", "pow", "tanh", "sin", "cos", "logistic"}
 _SLOW_ELEMENTWISE |= {"erf", "erfc", "lgamma", "cholesky", "triangular_solve", "lu", "eigh"}
+_LAPACK = {"cholesky", "triangular_solve", "lu", "eigh", "eig", "svd", "qr", "geqrf", "schur"}
 _SLOW_FACTOR = 10
 _ASSUMED_LOOP_TURNS = 50
 _CHUNK_ELEMENTS = {"cpu": 2**19, "accelerator": 2**26}
@@ -61,6 +62,11 @@ class Trace:
         return any(_narrows(equation) for equation, _ in _equations(self.program))
 
     @cached_property
+    def factorises(self) -> bool:
+        """Whether the program calls LAPACK."""
+        return any(equation.primitive.name in _LAPACK for equation, _ in _equations(self.program))
+
+    @cached_property
     def seconds(self) -> float:
         """The modelled cost of one point."""
         return sum(turns * _seconds(equation) for equation, turns in _equations(self.program))
@@ -71,6 +77,17 @@ class Trace:
         equations = [equation for equation, _ in _equations(self.program)]
         largest = max((_size(v) for equation in equations for v in equation.outvars), default=1)
         return chunk_size(largest)
+
+
+def over_rows(function: Callable[[Any], Any], rows: Any, recorded: Trace | None) -> Any:
+    """Map over a batch a function of one point that runs the `recorded` program.
+
+    On the CPU a batched LAPACK call blocks one of XLA's threads until the others have helped it,
+    so a few at once wait for ever. Programs with such calls take their points in turn.
+    """
+    if recorded is not None and recorded.factorises and jax.default_backend() == "cpu":
+        return jax.lax.map(function, rows)
+    return jax.vmap(function)(rows)
 
 
 def chunk_size(elements_per_point: int) -> int:
