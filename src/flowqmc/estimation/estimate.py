@@ -58,7 +58,9 @@ def estimate(
     unsettled = (sums.peaks[1] > 0.05 * sums.moments[1]) & ~reference.stepped
     units = reference.units
     spread = units * np.sqrt(np.maximum(square / units - (shift / units) ** 2, 0))
-    spread = np.where(unsettled | (log_volume == math.inf), 1.25 * absolute, spread)
+    spread = np.where(
+        unsettled | ~np.isfinite(spread) | (log_volume == math.inf), 1.25 * absolute, spread
+    )
 
     # Each floor is a number of points, times the most that one point contributed.
     precision = max(precision, _EPSILON * (64 + 4 * np.nan_to_num(abs(log_evidence), posinf=0)))

@@ -19,7 +19,7 @@ class Tally:
     zero_mass: float = 0.0
     neck_mass: float = 0.0  # where a chart narrows sharply, and finds the density
     astray_mass: float = 0.0  # where it narrows sharply, and misses the density
-    overflow_mass: float = 0.0  # where an output is not finite
+    overflow_mass: float = 0.0  # where an output is not finite, or a point is close to that
     invalid_mass: float = 0.0
     worst_invalid_mass: float = 0.0
     worst_invalid_point: np.ndarray = field(default_factory=lambda: np.empty(0))

@@ -16,6 +16,7 @@ from flowqmc.targets.outputs import Integrand
 from flowqmc.transport.transport import Mapped, Transport
 
 _NECK = 10.0  # a chart whose volume has shrunk by this many e-folds is in a neck
+_RUNAWAY = 1e80
 _FAR_OUT = 1e-6  # a point whose core weight is below this was reached by widening alone
 
 
@@ -85,7 +86,9 @@ def run_task(job: Job, task: Task) -> Outcome:
         log_weights = mapped.log_weights(evaluation.log_density)
         log_scale = float(log_weights.max())
         weights = np.nan_to_num(np.exp(log_weights - log_scale)) * mapped.sign
-        overflow_mass = 0.0
+        # A chart that puts its own mass out here has chased a divergent integral.
+        far = ~(np.abs(mapped.points) @ np.ones(transport.dim) < _RUNAWAY)
+        overflow_mass = float(np.nansum(mapped.core_weights[far])) if far.any() else 0.0
         sums = Sums.empty(replicates, job.integrand.layout.size, log_scale)
         for rows in job.integrand.row_blocks(weights != 0):
             try:
