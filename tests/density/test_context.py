@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 import flowqmc as fq
-from flowqmc.density.context import ContextScaler, relevant_columns
+from flowqmc.density.context import ContextScaler
 from flowqmc.density.gaussian_fit import fit_gaussian
 from flowqmc.density.method import Plan
-from flowqmc.density.regression import Regression
+from flowqmc.density.ranks import relevant_columns
+from flowqmc.density.regression import Regression, pooling_matrix
 from flowqmc.density.trainer import Trainer
 from flowqmc.density.warp import Warp
 from flowqmc.progress import Progress
@@ -59,10 +60,28 @@ def test_regression_recovers_a_linear_model_from_collinear_features():
     np.testing.assert_allclose(fit.factor, factor, rtol=4 / np.sqrt(4000))
 
 
+def test_pooling_finds_the_sufficient_statistic_of_mixed_families():
+    rng, n = np.random.default_rng(0), 20_000
+    y = rng.normal(size=(n, 1))
+    columns = (
+        rng.normal(y, 2),
+        rng.binomial(1, special.expit(3 * y)),
+        rng.poisson(np.exp(0.5 * y)),
+        rng.normal(size=(n, 1)),
+    )
+    weights = pooling_matrix(np.hstack(columns), y)[:, 0]
+    natural_slopes = np.array([1 / 4, 3, 0.5, 0])
+    # No slope on y is known worse than 1 / √n, nor a noise variance worse than 3 / √n of itself.
+    np.testing.assert_allclose(
+        3 * weights / weights[1], natural_slopes, atol=4 / np.sqrt(n), rtol=4 * 3 / np.sqrt(n)
+    )
+
+
 def gaussian_for(y, x):
     method = fq.DensityMethod(steps=300)
     trainer = Trainer.split(y, None, 0.2, 128, 0, Progress(False))
-    return fit_gaussian(y, x, None, method, Plan.of(method, len(y), y.shape[1]), trainer)
+    fit = fit_gaussian(y, x, None, method, Plan.of(method, len(y), y.shape[1]), trainer)
+    return fit.gaussian, fit.inputs[: len(y)]
 
 
 def test_a_gaussian_that_would_straddle_two_modes_is_left_out():

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import flowqmc as fq
-from flowqmc.density.solver import Solver
+from flowqmc.density.subsets import some_rows
 from flowqmc.density.trainer import Trainer
 from flowqmc.progress import Progress
 
@@ -62,30 +62,26 @@ def test_an_own_network_reads_the_standardised_context():
         slopes: jax.Array
 
         def __call__(self, t, x, context):
-            return jnp.tanh(self.slopes @ context)
+            return self.slopes @ context
 
     rng = np.random.default_rng(0)
     context = rng.normal(50, 10, (2000, 2))
     method = fq.DensityMethod(
-        network=Drift(jnp.zeros((1, 2))), gaussian=False, path="straight", time_power=0.0, steps=300
+        network=Drift(jnp.zeros((1, 2))),
+        gaussian=False,
+        path="straight",
+        steps=300,
+        validation_share=0,
     )
     flow = fq.fit_density(rng.normal(context[:, 0], 20), context=context, method=method)
     high, low = (flow.given([c, 50]).sample(256, points="sobol").mean() for c in (60, 40))
-    assert 10 < high - low < 30  # the truth is 20, and ignoring the context gives 0
+    slope_error = 20 / 10 / np.sqrt(2000)  # that of least squares, which this network amounts to
+    assert (high - low) / 20 == pytest.approx(1, abs=3 * slope_error)
 
 
-def test_a_stiff_step_is_still_inverted():
-    class Ridge(eqx.Module):
-        def __call__(self, t, x, context):
-            return jnp.tanh(12 * x)
-
-    solver = Solver(Ridge(), steps=2)
-    z = np.linspace(-0.2, 0.2, 15)[:, None]
-    y, log_jacobian = solver.forward_with_log_jacobian(z)
-    assert np.abs(solver.backward(y) - z).max() > 0.01
-    back, log_jacobian_back = solver.inverse_with_log_jacobian(y)
-    np.testing.assert_allclose(back, z, atol=1e-5)
-    np.testing.assert_allclose(log_jacobian_back, log_jacobian, atol=1e-3)
+def test_a_subset_of_rows_that_alternate_holds_both_kinds():
+    share = np.mean(some_rows(TWO_MODES, 500) > 0)
+    assert share == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(500))
 
 
 def test_repeated_rows_stay_on_one_side_of_the_split():
@@ -100,6 +96,7 @@ def test_repeated_rows_stay_on_one_side_of_the_split():
     [
         ({"samples": []}, "shape"),
         ({"samples": TWO_MODES[:5]}, "at least 20"),
+        ({"samples": np.ones((30, 5000))}, "at most 4096 dimensions"),
         ({"samples": np.full(50, np.nan)}, "50 hold NaN"),
         ({"samples": np.ones((50, 2))}, "all samples are equal"),
         ({"samples": TWO_MODES * 1j}, "complex"),

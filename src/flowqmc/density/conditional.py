@@ -2,11 +2,9 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -35,7 +33,7 @@ class ContextNetwork(eqx.Module):
 
     def features(self, inputs: np.ndarray, summaries: np.ndarray) -> np.ndarray:
         """The vectors of a batch, in NumPy."""
-        return in_batches(partial(_features, self), (inputs, summaries))
+        return in_batches(_features, self, (inputs, summaries))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +101,5 @@ class ConditionalFlow(Saveable):
         return context.reshape(shape)
 
 
-@eqx.filter_jit
-def _features(network: ContextNetwork, rows: tuple[Array, Array]) -> Array:
-    return jax.vmap(network)(*rows)
+def _features(network: ContextNetwork, row: tuple[Array, Array]) -> Array:
+    return network(*row)

@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from flowqmc.density.subsets import some_rows
 from flowqmc.density.warp import Warp, median_and_spread
 
 LARGEST_FEATURE = 20.0
 
 _FITTING_ROWS = 2048
-_SCREENING_ROWS = 20_000
-_FALSE_RELEVANCE = 1e-3  # the chance that an irrelevant column passes the screen
 _WILD = 1e5  # a value this many times farther out than the usual ones sets no scale
-_CHUNK_ELEMENTS = 2**22
+_CHUNK_ELEMENTS = 2**16  # stays in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,7 @@ class ContextScaler:
         table = context.reshape(len(context), -1)
         if columns is None:
             columns = np.flatnonzero(np.ptp(table, axis=0) > 0)
-        table = _spaced_rows(table, _FITTING_ROWS)[:, columns]
+        table = some_rows(table, _FITTING_ROWS)[:, columns].astype(float)
         median, spread = median_and_spread(table)
         deviations = np.abs(table - median)
         usual = np.maximum(np.quantile(deviations, 0.95, axis=0), spread)
@@ -51,13 +49,13 @@ class ContextScaler:
     @classmethod
     def columnwise(cls, context: np.ndarray) -> "ContextScaler":
         """One robustly standardised feature for each column."""
-        table = _spaced_rows(context.reshape(len(context), -1), _FITTING_ROWS)
+        table = some_rows(context.reshape(len(context), -1), _FITTING_ROWS).astype(float)
         return cls(context.shape[1:], np.arange(table.shape[1]), Warp.robust(table))
 
     @classmethod
     def shared(cls, context: np.ndarray) -> "ContextScaler":
         """One centre and scale for all elements, so that a series or an image keeps its form."""
-        elements = _spaced_rows(context, 256).reshape(-1, 1)
+        elements = some_rows(context, 256).reshape(-1, 1).astype(float)
         return cls(context.shape[1:], None, Warp.robust(elements))
 
     def __call__(self, context: np.ndarray) -> np.ndarray:
@@ -73,25 +71,3 @@ class ContextScaler:
             warped = self.warp.forward(chunk if self.columns is None else chunk[:, self.columns])
             features[start : start + size] = np.clip(warped, -LARGEST_FEATURE, LARGEST_FEATURE)
         return features
-
-
-def relevant_columns(context: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The columns whose level or spread is correlated, in rank, with the level or spread of `y`.
-
-    A column that matters only together with others is missed, so the choice must be validated.
-    """
-    from scipy.stats import rankdata
-
-    def scores(table: np.ndarray) -> np.ndarray:
-        ranks = rankdata(_spaced_rows(table, _SCREENING_ROWS), axis=0)
-        ranks -= ranks.mean(axis=0)
-        both = np.stack([ranks, ranks**2 - np.mean(ranks**2, axis=0)], axis=-1)
-        return both / np.maximum(np.linalg.norm(both, axis=0), 1e-3)
-
-    columns, targets = scores(context.reshape(len(context), -1)), scores(y)
-    z = np.sqrt(len(targets)) * np.abs(np.tensordot(columns, targets, (0, 0))).max(axis=(1, 2, 3))
-    return np.flatnonzero(z > -special.ndtri(_FALSE_RELEVANCE / (8 * y.shape[1])))
-
-
-def _spaced_rows(array: np.ndarray, most: int) -> np.ndarray:
-    return array[:: -(-len(array) // most)].astype(float)

@@ -18,8 +18,9 @@ from flowqmc.density.inputs import Dataset, read_dataset
 from flowqmc.density.likelihood import likelihood_loss
 from flowqmc.density.method import DensityMethod, Plan
 from flowqmc.density.novelty import NoveltyCheck
-from flowqmc.density.regression import Regression
+from flowqmc.density.regression import ENOUGH_ROWS, Regression
 from flowqmc.density.solver import Solver, fewest_steps
+from flowqmc.density.subsets import some_rows
 from flowqmc.density.trainer import Trainer
 from flowqmc.fields.descent import History, Model
 from flowqmc.fields.gated import Encoder, GatedNetwork
@@ -32,6 +33,7 @@ _DRAWS_PER_CONTEXT = 2
 _PROBED_CONTEXTS = 8
 _CALIBRATING_ROWS = 256
 _NOVELTY_ROWS = 3072
+_TYPICAL_ROWS = 2**14
 
 
 @overload
@@ -90,10 +92,10 @@ def fit_density(
     seed = check_count("seed", seed, 0)
     data = read_dataset(samples, context, weights, bounds)
     if data.weights is None:
-        rows, typical = len(data.x), data.x
+        rows, typical = len(data.x), some_rows(data.x, _TYPICAL_ROWS)
     else:
         rows = effective_size(data.weights)
-        typical = data.x[systematic_resample(data.weights, len(data.x))]
+        typical = data.x[systematic_resample(data.weights, min(len(data.x), _TYPICAL_ROWS))]
     coordinates = Coordinates.fit(data.box, typical)
     plan = Plan.of(method, rows, data.box.dim)
     with jax.enable_x64(False), Progress(progress) as bar:
@@ -108,8 +110,8 @@ def fit_density(
 def _fit_flow(
     data: Dataset, coordinates: Coordinates, method: DensityMethod, plan: Plan, trainer: Trainer
 ) -> Flow:
-    rng, kept = np.random.default_rng([trainer.seed, 2]), trainer.kept
-    y = coordinates.from_user(data.x)[kept]
+    rng, kept = np.random.default_rng([trainer.seed, 2]), some_rows(trainer.kept, ENOUGH_ROWS)
+    y = coordinates.from_user(data.x[kept])
     whitening = Regression.fit(y[:, :0], y, trainer.weights_of(kept), method.decorrelate)
     coordinates = coordinates.refined(whitening.intercept, whitening.factor)
     y = coordinates.from_user(data.x)
@@ -130,8 +132,11 @@ def _fit_conditional(
     assert data.context is not None
     rng = np.random.default_rng([trainer.seed, 2])
     y = coordinates.from_user(data.x)
-    gaussian, inputs = fit_gaussian(y, data.context, embedding, method, plan, trainer)
-    y, summaries = gaussian.standardise(inputs, y)
+    fit = fit_gaussian(y, data.context, embedding, method, plan, trainer)
+    gaussian, inputs, trainer = fit.gaussian, fit.inputs, fit.trainer
+    y, summaries = gaussian.standardise(inputs, fit.y)
+    if len(y) > len(data.x):  # emulated rows allow less decay, but earn no more time
+        plan = replace(plan, weight_decays=Plan.of(method, len(y), data.box.dim).weight_decays)
 
     # The flow carries on training its own copy of the embedding, as the Gaussian left it.
     embedding, encoder = gaussian.network.embedding, None
@@ -142,11 +147,11 @@ def _fit_conditional(
     joint = _ConditionedField(ContextNetwork(embedding, encoder), field)
     joint, history = _train(joint, y, (inputs, summaries), method, plan, trainer)
 
-    some = rng.permutation(len(y))[:_NOVELTY_ROWS]
+    some = rng.permutation(len(data.x))[:_NOVELTY_ROWS]
     novelty = NoveltyCheck.fit(inputs[some], gaussian.embedded(inputs[some]))
     rows = np.concatenate([trainer.held, some])[:_CALIBRATING_ROWS]
-    contexts = list(joint.network.features(inputs[rows], summaries[rows]))
-    solver = _solver(joint.field, contexts[:_PROBED_CONTEXTS], data.box.dim, method, rng)
+    contexts = joint.network.features(inputs[rows], summaries[rows])
+    solver = _solver(joint.field, [*contexts[:_PROBED_CONTEXTS]], data.box.dim, method, rng)
     held = rows[: len(trainer.held)]
     scale = _noise_scale(solver, y[held], contexts, trainer.weights_of(held))
     template = Flow(solver, coordinates, scale, history)
@@ -161,15 +166,12 @@ def _solver(
 
 
 def _noise_scale(
-    solver: Solver, y: np.ndarray, contexts: list[Any], weights: np.ndarray | None
+    solver: Solver, y: np.ndarray, contexts: np.ndarray, weights: np.ndarray | None
 ) -> float:
     """The widening that held-out rows clearly ask for. A fit to few rows is too sure of itself."""
     if len(y) < 2:
         return 1.0
-    z = [
-        replace(solver, context=c).backward(row[None])[0]
-        for row, c in zip(y, contexts, strict=False)
-    ]
+    z = solver.backward_under(contexts[: len(y)], y)
     squares = np.mean(np.clip(z, -3, 3) ** 2, axis=1)
     count = len(y) if weights is None else effective_size(weights)
     lowest = np.average(squares, weights=weights) - 2 * squares.std() / np.sqrt(count)

@@ -1,11 +1,8 @@
 """A fitted, normalised distribution."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal, get_args, overload
 
-import equinox as eqx
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -96,8 +93,8 @@ class Flow(Saveable):
             if probes is not None:
                 shape = (len(y), check_count("probes", probes, 1), y.shape[1])
                 signs = np.random.default_rng(seed).choice([-1.0, 1.0], shape)
-            solve = partial(_solve, self.solver.field, self.solver.context, np.float32(tolerance))
-            z, log_volume = in_batches(solve, (y, signs))
+            problem = self.solver.field, self.solver.context, np.float32(tolerance)
+            z, log_volume = in_batches(_solve, problem, (y, signs), 1 + (probes or y.shape[1]))
             return z, -log_volume
 
         return self._log_density(x, to_noise)
@@ -145,6 +142,6 @@ class Flow(Saveable):
         return log_density[()]
 
 
-@eqx.filter_jit
-def _solve(field: Any, context: Any, tolerance: Any, rows: Any) -> Any:
-    return jax.vmap(lambda y, signs: solve_to_noise(field, y, context, signs, tolerance))(*rows)
+def _solve(problem: tuple[Any, Any, Any], row: tuple[Any, Any]) -> Any:
+    (field, context, tolerance), (y, signs) = problem, row
+    return solve_to_noise(field, y, context, signs, tolerance)

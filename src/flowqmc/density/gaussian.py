@@ -6,7 +6,6 @@ place and scale, so that the flow sees residuals of unit size and has only their
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -25,6 +24,15 @@ _WIDTH, _BLOCKS = 48, 2
 _LARGEST_CORRELATED = 16
 _LARGEST_LOG_SCALE = 9.0
 _DEGREES_OF_FREEDOM = 30.0
+
+
+class Predictions(eqx.Module):
+    """An embedding that keeps only a regression's `dim` predictions."""
+
+    dim: int = eqx.field(static=True)
+
+    def __call__(self, inputs: Array) -> Array:
+        return inputs[: self.dim]
 
 
 class Bottleneck(eqx.Module):
@@ -79,14 +87,21 @@ class GaussianNetwork(eqx.Module):
     def whiten(self, residual: Array, inputs: Array) -> tuple[Array, Array, Array]:
         """The standardised point, and the mean and log scale that made it."""
         mean, log_scale, mixing = self(inputs)
-        return (mixing * (residual - mean)).sum(axis=1) * jnp.exp(-log_scale), mean, log_scale
+        centred = residual - mean
+        if self.dim <= _LARGEST_CORRELATED:
+            centred = (mixing * centred).sum(axis=1)
+        return centred * jnp.exp(-log_scale), mean, log_scale
 
 
 def gaussian_loss(network: GaussianNetwork, key: Any, residuals: Array, inputs: Any) -> Array:
     """Minus the log likelihood of each row, with Student's tails so that outliers do no harm."""
     y, _, log_scale = jax.vmap(network.whiten)(residuals, inputs)
-    distance = jnp.log1p((y**2).sum(axis=1) / (_DEGREES_OF_FREEDOM - 2))
-    return (_DEGREES_OF_FREEDOM + network.dim) / 2 * distance + log_scale.sum(axis=1)
+    return _student_loss(y, log_scale, jnp)
+
+
+def _student_loss(y: Any, log_scale: Any, xp: Any) -> Any:
+    distance = xp.log1p((y**2).sum(axis=1) / (_DEGREES_OF_FREEDOM - 2))
+    return (_DEGREES_OF_FREEDOM + y.shape[1]) / 2 * distance + log_scale.sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,18 +126,24 @@ class ConditionalGaussian:
 
     def losses(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The loss of each row, on a scale that is common to all Gaussians for `y`."""
-        losses = in_batches(partial(_losses, self.network), (self.residuals(inputs, y), inputs))
-        return losses + np.log(np.diag(self.regression.factor)).sum()
+        standardised, _, log_scale = self._whitened(inputs, y)
+        return (
+            _student_loss(standardised, log_scale, np)
+            + np.log(np.diag(self.regression.factor)).sum()
+        )
 
     def standardise(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Standardised points, and a summary of each one's Gaussian for the flow to read."""
-        rows = self.residuals(inputs, y), inputs
-        standardised, mean, log_scale = in_batches(partial(_whiten, self.network), rows)
+        standardised, mean, log_scale = self._whitened(inputs, y)
         return standardised, self._summary(inputs, mean, log_scale)
+
+    def mean_log_scale(self, inputs: np.ndarray, y: np.ndarray) -> float:
+        """The log of the Gaussians' typical width."""
+        return self._whitened(inputs, y)[2].mean() + np.log(np.diag(self.regression.factor)).mean()
 
     def predict(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For a few rows: the means, the Cholesky factors and the summaries."""
-        outputs = in_batches(partial(_predict, self.network), inputs)
+        outputs = in_batches(GaussianNetwork.__call__, self.network, inputs)
         mean, log_scale, mixing = (output.astype(float) for output in outputs)
         factors = np.tril(np.linalg.inv(mixing)) * np.exp(log_scale)[:, None]
         summary = self._summary(inputs, mean, log_scale)
@@ -132,7 +153,10 @@ class ConditionalGaussian:
         """A short description of each context: its features, or their embedding if it is long."""
         if self.linear:
             return self._regressors(inputs)
-        return in_batches(partial(_embed, self.network.embedding), inputs)
+        return in_batches(embed, self.network.embedding, inputs)
+
+    def _whitened(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, ...]:
+        return in_batches(_whiten, self.network, (self.residuals(inputs, y), inputs))
 
     def _regressors(self, inputs: np.ndarray) -> np.ndarray:
         return inputs[:, self.network.dim :] if self.linear else np.empty((len(inputs), 0))
@@ -153,21 +177,5 @@ def embed(embedding: Any, inputs: Array) -> Array:
     return jnp.ravel(inputs if embedding is None else embedding(inputs))
 
 
-@eqx.filter_jit
-def _losses(network: GaussianNetwork, rows: tuple[Array, Array]) -> Array:
-    return gaussian_loss(network, None, *rows)
-
-
-@eqx.filter_jit
-def _whiten(network: GaussianNetwork, rows: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-    return jax.vmap(network.whiten)(*rows)
-
-
-@eqx.filter_jit
-def _predict(network: GaussianNetwork, inputs: Array) -> tuple[Array, Array, Array]:
-    return jax.vmap(network)(inputs)
-
-
-@eqx.filter_jit
-def _embed(embedding: Any, inputs: Array) -> Array:
-    return jax.vmap(partial(embed, embedding))(inputs)
+def _whiten(network: GaussianNetwork, row: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+    return network.whiten(*row)

@@ -8,17 +8,21 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from flowqmc.density.context import LARGEST_FEATURE, ContextScaler, relevant_columns
+from flowqmc.density.context import LARGEST_FEATURE, ContextScaler
+from flowqmc.density.emulator import Emulator
 from flowqmc.density.gaussian import (
     Bottleneck,
     ConditionalGaussian,
     GaussianNetwork,
+    Predictions,
     embed,
     gaussian_loss,
     network_inputs,
 )
 from flowqmc.density.method import DensityMethod, Plan
-from flowqmc.density.regression import Regression
+from flowqmc.density.ranks import ENOUGH_TO_TEST, relevant_columns
+from flowqmc.density.regression import ENOUGH_ROWS, Regression, pooling_matrix
+from flowqmc.density.subsets import some_rows
 from flowqmc.density.trainer import Trainer
 from flowqmc.fields.descent import ADAM
 from flowqmc.fields.gated import ProjectionEmbedding
@@ -26,16 +30,25 @@ from flowqmc.fields.soap import SOAP
 
 _WIDEST_TABLE = 256
 _SOME_ROWS = 8192
+_EMULATED_ROWS = 100_000  # with half as many real ones, there is little left to gain
 _FLAT_KURTOSIS = 2.5  # a normal has 3, a uniform 1.8, and two equal spikes 1
 _WORTHWHILE_NARROWING = 1.0  # nats per coordinate
 _LEARNING_RATE = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
-class _Candidate:
+class GaussianFit:
+    """A Gaussian, with the rows that it was fitted to: the user's, followed by any emulated ones."""
+
     gaussian: ConditionalGaussian
     inputs: np.ndarray
+    y: np.ndarray
+    trainer: Trainer
     best_step: int = 0
+
+    def held_out_losses(self) -> np.ndarray:
+        held = self.trainer.held
+        return self.gaussian.losses(self.inputs[held], self.y[held])
 
 
 def fit_gaussian(
@@ -45,8 +58,8 @@ def fit_gaussian(
     method: DensityMethod,
     plan: Plan,
     trainer: Trainer,
-) -> tuple[ConditionalGaussian, np.ndarray]:
-    """The Gaussian for `y` given `context`, and its inputs for every row."""
+) -> GaussianFit:
+    """The Gaussian for `y` given `context`."""
     fitter = _Fitter(y, context, method, plan, trainer)
     if embedding is not None:
         best = fitter.fit(ContextScaler.shared(context), embedding)
@@ -54,28 +67,28 @@ def fit_gaussian(
         best = fitter.fit(ContextScaler.columnwise(context), None)
     elif context[0].size > _WIDEST_TABLE:
         scaler = ContextScaler.columnwise(context)
-        examples = scaler(context[trainer.kept[:_SOME_ROWS]])
+        examples = scaler(context[some_rows(trainer.kept, _SOME_ROWS)])
         key, components = jax.random.key(trainer.seed), min(48, len(examples) // 4)
         best = fitter.fit(scaler, ProjectionEmbedding(examples, key=key, components=components))
     else:
         best = fitter.fit_table()
-    if _hinders(best, y):
-        return _ignoring_context(best.gaussian, fitter.marginal), best.inputs
-    return best.gaussian, best.inputs
+    if _hinders(best):
+        return replace(best, gaussian=_ignoring_context(best.gaussian, fitter.marginal))
+    return best
 
 
-def _hinders(candidate: _Candidate, y: np.ndarray) -> bool:
+def _hinders(fit: GaussianFit) -> bool:
     """Whether the Gaussian straddles several modes while narrowing the search only a little.
 
     The flow must then place sharp modes relative to a frame that wobbles with the Gaussian's own
     errors, and does better in fixed coordinates.
     """
-    gaussian, inputs, y = candidate.gaussian, candidate.inputs[:_SOME_ROWS], y[:_SOME_ROWS]
+    gaussian, inputs, y = fit.gaussian, *(some_rows(a, _SOME_ROWS) for a in (fit.inputs, fit.y))
     standardised = gaussian.standardise(inputs, y)[0].clip(-4, 4)
     kurtosis = np.mean(standardised**4, axis=0) / np.mean(standardised**2, axis=0) ** 2
     flat = kurtosis.min() < _FLAT_KURTOSIS - 2 * math.sqrt(24 / len(y))
-    scales = np.diagonal(gaussian.predict(inputs[:256])[1], axis1=1, axis2=2)
-    return bool(flat and np.mean(np.log(y.std(axis=0) / scales)) < _WORTHWHILE_NARROWING)
+    narrowing = np.log(y.std(axis=0)).mean() - gaussian.mean_log_scale(inputs, y)
+    return bool(flat and narrowing < _WORTHWHILE_NARROWING)
 
 
 def _ignoring_context(gaussian: ConditionalGaussian, marginal: Regression) -> ConditionalGaussian:
@@ -111,38 +124,37 @@ class _Fitter:
 
     @property
     def marginal(self) -> Regression:
-        return self._regress(self.y[:, :0], self.trainer.kept)
+        return self._regress(self.y[:, :0], some_rows(self.trainer.kept, ENOUGH_ROWS))
 
-    def fit_table(self) -> _Candidate:
-        """Try all columns; then only the relevant ones; then, against overfitting, a bottleneck."""
-        scaler = ContextScaler.tabular(self.context)
-        best = self.fit(scaler, None, linear=self.method.gaussian)
+    def fit_table(self) -> GaussianFit:
+        """Try all columns, then each remedy for overfitting that may suit them."""
+        best = self.fit(ContextScaler.tabular(self.context), None, linear=self.method.gaussian)
         if not (self.method.gaussian and len(self.trainer.held)):
             return best
-        kept = self.trainer.kept
-        relevant = relevant_columns(self.context[kept], self.y[kept])
-        if 0 < len(relevant) <= self.context[0].size / 2:
-            screened = ContextScaler.tabular(self.context, relevant)
-            best = self._better(best, self.fit(screened, None, linear=True))
-        overfit = best.best_step < 0.6 * self.steps
-        if overfit and best.inputs.shape[1] >= 2 * self.y.shape[1] and not _hinders(best, self.y):
-            bottleneck = Bottleneck(best.gaussian.regression)
-            best = self._better(best, self.fit(best.gaussian.scaler, bottleneck, linear=True))
+        for remedy in self._screened, self._emulated, self._through_bottleneck:
+            if (other := remedy(best)) is not None and _is_better(other, best):
+                best = other
         return best
 
-    def fit(self, scaler: ContextScaler, embedding: Any, linear: bool = False) -> _Candidate:
+    def fit(self, scaler: ContextScaler, embedding: Any, linear: bool = False) -> GaussianFit:
         features, kept = scaler(self.context), self.trainer.kept
         regression = self.marginal
         if linear:
             # A few wild rows would dominate least squares.
-            tame = kept[(np.abs(features[kept]) < LARGEST_FEATURE).all(axis=1)]
-            regression = self._regress(features, tame if len(tame) > len(kept) / 2 else kept)
+            rows = some_rows(kept, ENOUGH_ROWS)
+            tame = rows[(np.abs(features[rows]) < LARGEST_FEATURE).all(axis=1)]
+            rows = tame if len(tame) > len(rows) / 2 else rows
+            if isinstance(embedding, Predictions):
+                pooling = pooling_matrix(features[rows], self.y[rows])
+                regression = self._regress(features @ pooling, rows).after(pooling)
+            else:
+                regression = self._regress(features, rows)
         inputs = network_inputs(features, regression, linear)
         rng = np.random.default_rng([self.trainer.seed, 1])
         network = GaussianNetwork(self.y.shape[1], embedding, embedded_size(embedding, inputs), rng)
         gaussian = ConditionalGaussian(scaler, regression, linear, network)
         if not self.method.gaussian:
-            return _Candidate(gaussian, inputs)
+            return GaussianFit(gaussian, inputs, self.y, self.trainer)
 
         # Adam learns the directions of little variance last, which itself guards against noise.
         cautious = isinstance(embedding, Bottleneck)
@@ -158,18 +170,59 @@ class _Fitter:
             weight_decays=(2 * decay,) if cautious else (decay / 3, decay * 1.5),
             optimizer=ADAM if cautious else SOAP,
         )
-        return _Candidate(replace(gaussian, network=network), inputs, history.best_step)
+        gaussian = replace(gaussian, network=network)
+        return GaussianFit(gaussian, inputs, self.y, self.trainer, history.best_step)
 
     def _regress(self, features: np.ndarray, rows: np.ndarray) -> Regression:
         weights = self.trainer.weights_of(rows)
         return Regression.fit(features[rows], self.y[rows], weights, self.method.decorrelate)
 
-    def _losses(self, candidate: _Candidate, rows: np.ndarray) -> np.ndarray:
-        return candidate.gaussian.losses(candidate.inputs[rows], self.y[rows])
+    def _test_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = some_rows(self.trainer.kept, ENOUGH_TO_TEST)
+        return self.y[rows], self.context[rows].reshape(len(rows), -1)
 
-    def _better(self, current: _Candidate, narrower: _Candidate) -> _Candidate:
-        """A narrower view hides things from the flow too, so it must win by a standard error."""
-        held = self.trainer.held
-        weights = np.ones(len(held)) if self.trainer.weights is None else self.trainer.weights[held]
-        gains = weights * (self._losses(current, held) - self._losses(narrower, held))
-        return narrower if gains.mean() > gains.std() / math.sqrt(len(held)) else current
+    def _screened(self, best: GaussianFit) -> GaussianFit | None:
+        """On the columns that are correlated with `y`, if most are not."""
+        y, table = self._test_rows()
+        relevant = relevant_columns(table, y)
+        if not 0 < len(relevant) <= table.shape[1] / 2:
+            return None
+        return self.fit(ContextScaler.tabular(self.context, relevant), None, linear=True)
+
+    def _emulated(self, best: GaussianFit) -> GaussianFit | None:
+        """With emulated rows if the real ones are few, and with the columns pooled if many."""
+        if not self.method.emulate or self.trainer.weights is not None:
+            return None
+        rng, (y, table) = np.random.default_rng([self.trainer.seed, 3]), self._test_rows()
+        few_rows, many_columns = len(self.y) < _EMULATED_ROWS / 2, table.shape[1] >= 2 * y.shape[1]
+        if not (few_rows or many_columns) or (emulator := Emulator.fit(y, table, rng)) is None:
+            return None
+        fitter = self._extended(*emulator.draw(_EMULATED_ROWS, rng)) if few_rows else self
+        embedding = Predictions(y.shape[1]) if many_columns else None
+        return fitter.fit(best.gaussian.scaler, embedding, linear=True)
+
+    def _extended(self, y: np.ndarray, table: np.ndarray) -> "_Fitter":
+        """With more rows to train on. Those held out stay the same, so all of them are real."""
+        kept = np.append(self.trainer.kept, len(self.y) + np.arange(len(y)))
+        return replace(
+            self,
+            y=np.vstack([self.y, y]),
+            context=np.concatenate([self.context, table.reshape(-1, *self.context.shape[1:])]),
+            trainer=replace(self.trainer, kept=kept),
+        )
+
+    def _through_bottleneck(self, best: GaussianFit) -> GaussianFit | None:
+        """On a few learned sums of the columns, if the best so far overfits them."""
+        is_plain = best.trainer is self.trainer and best.gaussian.network.embedding is None
+        is_wide = best.inputs.shape[1] >= 2 * self.y.shape[1]
+        if not (is_plain and is_wide and best.best_step < 0.6 * self.steps) or _hinders(best):
+            return None
+        return self.fit(best.gaussian.scaler, Bottleneck(best.gaussian.regression), linear=True)
+
+
+def _is_better(other: GaussianFit, current: GaussianFit) -> bool:
+    """A remedy binds the flow too, so it must win by a standard error."""
+    gains, trainer = current.held_out_losses() - other.held_out_losses(), current.trainer
+    if trainer.weights is not None:
+        gains *= trainer.weights[trainer.held]
+    return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))

@@ -11,6 +11,7 @@ from flowqmc.bijections.box import Box
 from flowqmc.weights import effective_size, normalised_weights
 
 FEWEST_ROWS = 20
+MOST_COLUMNS = 4096  # one Jacobian then takes 64 MB, and its determinant a second
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,12 @@ def read_dataset(
         raise ValueError(f"expected samples of shape (n, dim), got {x.shape}")
     if weights is not None and x.ndim == 3:
         weights = np.ravel(weights)
-    x = x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1).astype(float)  # joins chains
+    x = x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1).astype(float, copy=False)  # joins chains
+    if x.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"a flow has at most {MOST_COLUMNS} dimensions; got {len(x)} samples of "
+            f"{x.shape[1]}. Each sample must be a row"
+        )
     finite = np.isfinite(x).all(axis=1)
     if context is not None:
         context = real_array(context, "context")
@@ -65,11 +71,11 @@ def read_dataset(
     if dropped:
         message = f"dropped {dropped} of {len(x)} rows that hold NaN or infinite values"
         warnings.warn(message, stacklevel=3)
-    if context is not None and not keep.all():
-        context = context[keep]
+    if not keep.all():
+        x, context = x[keep], None if context is None else context[keep]
     if context is not None and not np.ptp(context, axis=0).any():
         raise ValueError("the context is the same in every row, so nothing can depend on it")
-    return Dataset(x[keep], context, weights, _support(x[keep], bounds), dropped)
+    return Dataset(x, context, weights, _support(x, bounds), dropped)
 
 
 def real_array(values: Any, name: str) -> np.ndarray:

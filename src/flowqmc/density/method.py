@@ -26,6 +26,8 @@ class DensityMethod:
         blocks: its number of residual blocks.
         decorrelate: whiten the coordinates jointly. Images do better with each pixel on its own.
         gaussian: standardise each sample by a Gaussian that is learned from its context.
+        emulate: if the context's columns test as independent given the sample, try pooling them
+            and training on further rows that are recombined from the real ones.
         steps: the most optimiser steps.
         weight_decay: by default it rises until the network no longer overfits.
         validation_share: the share of rows held out. At 0 nothing stops overfitting.
@@ -40,6 +42,7 @@ class DensityMethod:
     blocks: int | None = None
     decorrelate: bool = True
     gaussian: bool = True
+    emulate: bool = True
     steps: int | None = None
     batch_size: int = 256
     learning_rate: float | None = None

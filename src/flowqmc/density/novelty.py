@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import distance
 
 _REFERENCES = 1024
 _QUANTILE = 0.995
@@ -42,8 +41,13 @@ class NoveltyCheck:
 
 def _statistics(references: np.ndarray, inputs: np.ndarray, embedded: np.ndarray) -> np.ndarray:
     inputs = inputs.reshape(len(inputs), -1)
-    nearest = distance.cdist(embedded, references).min(axis=1)
+    nearest = _distance_to_nearest(embedded.astype(float), references.astype(float))
     size = np.ones(len(inputs))
     if inputs.shape[1] >= _LONG:
         size = np.sqrt(np.mean(inputs**2, axis=1)) + 1e-6
     return np.column_stack([nearest, np.abs(inputs).max(axis=1, initial=0), size, 1 / size])
+
+
+def _distance_to_nearest(points: np.ndarray, references: np.ndarray) -> np.ndarray:
+    squares = (references**2).sum(axis=1) - 2 * points @ references.T
+    return np.sqrt(np.maximum(squares.min(axis=1) + (points**2).sum(axis=1), 0))

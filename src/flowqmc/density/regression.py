@@ -1,12 +1,14 @@
 """The linear-Gaussian fit that a flow starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from flowqmc.weights import effective_size
+
+ENOUGH_ROWS = 2**17  # more would cost memory, and leave nothing that a network could not mend
 
 _PENALTIES = 10.0 ** np.arange(-9, 4, 0.5)
 _ROWS_PER_CORRELATED_COLUMN = 5
@@ -49,12 +51,35 @@ class Regression:
             slopes @ whitener @ axes / np.sqrt(np.abs(explained) + 0.02),
         )
 
+    def after(self, projection: np.ndarray) -> "Regression":
+        """A regression on `features @ projection`, restated as one on the features."""
+        return replace(
+            self, slopes=projection @ self.slopes, directions=projection @ self.directions
+        )
+
     def mean(self, features: np.ndarray) -> np.ndarray:
         return self.intercept + features @ self.slopes
 
     def residuals(self, features: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The whitened residuals."""
         return linalg.solve_triangular(self.factor, (y - self.mean(features)).T, lower=True).T
+
+
+def pooling_matrix(features: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Weights (features, dim) that pool noisy features into one sum for each coordinate of `y`.
+
+    Each feature counts by its slopes on `y` over the variance of its noise. Let the features be
+    independent given a normal `y`, each from an exponential family whose natural parameter is
+    linear in `y`. By Stein's lemma the sums are then sufficient statistics, whatever the families.
+    Unlike a regression of `y` on the features, this need not estimate their covariance.
+    """
+    y = y - y.mean(axis=0)
+    slopes = np.linalg.lstsq(y.T @ y, y.T @ features)[0]
+    # Rows that are neighbours in a feature's trend differ by its noise alone, however it curves.
+    ordered = np.take_along_axis(features, np.argsort(y @ slopes, axis=0), axis=0)
+    noise = np.mean(np.diff(ordered, axis=0) ** 2, axis=0) / 2
+    matrix = (slopes / (noise + 1e-6)).T
+    return np.linalg.qr(matrix)[0]  # the same sums, mixed to a size that suits ridge regression
 
 
 def _ridge_slopes(features: np.ndarray, y: np.ndarray, n: float) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""The learned part of a flow: fixed steps of its field, their exact Jacobian and their inverse."""
+"""The learned part of a flow: fixed steps of its field, their exact Jacobian and their inverse.
+
+Only two small programs are compiled: plain steps, and one step with its Jacobian. NumPy does the
+rest, which lets the inversion drop each point as soon as it is solved.
+"""
 
 import dataclasses
 from functools import partial
@@ -10,16 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from flowqmc.density.batches import in_batches
-from flowqmc.fields.discrete import DiscreteMap
-from flowqmc.fields.steppers import StepperName
+from flowqmc.density.batches import Batched, batch_size, in_batches, on_all_cores
+from flowqmc.density.newton import find_preimages, log_abs_determinants
+from flowqmc.fields.gated import GatedNetwork
+from flowqmc.fields.steppers import TABLEAUX, StepperName
 
 _STEP_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
 _PROBES = 2048
 _STEP_TOLERANCE = 0.04  # standard deviations of the noise, for 99.8% of the probes
-_INVERSE_TOLERANCE = 3e-5
-_INVERSE_ITERATIONS = 8
-_NEWTON_DAMPINGS = (1, 0.5, 0.2, 0.05, 0)
+_QUICK_TRIALS, _CAREFUL_TRIALS = 5, 24
 _SUBSTEPS = 8
 
 
@@ -42,30 +45,35 @@ class Solver:
 
     def forward(self, z: np.ndarray, steps_taken: int | None = None) -> np.ndarray:
         """The images of noise `z`, after all steps or the first few."""
-        return self._run(_travel, z, 0, self.steps if steps_taken is None else steps_taken)
+        end = self.steps if steps_taken is None else steps_taken
+        program = self._program(z)
+        return on_all_cores(partial(program.travel, start=0, end=end), z, program.share)
 
     def backward(self, y: np.ndarray) -> np.ndarray:
         """The noise behind `y`, by the same steps in reverse: close to the inverse, and cheap."""
-        return self._run(_travel, y, self.steps, 0)
+        program = self._program(y)
+        return on_all_cores(partial(program.travel, start=self.steps, end=0), y, program.share)
+
+    def backward_under(self, contexts: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """As `backward`, with a context for each row."""
+        solver = self.field, self.stepper, np.int32(self.steps)
+        return in_batches(_backward, solver, (contexts, y))
 
     def forward_with_log_jacobian(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The images of `z`, and log |∂y/∂z|."""
-        return self._run(_forward_with_log_jacobian, z)
+        program = self._program(z)
+        return on_all_cores(program.forward_with_log_jacobian, z, program.share)
 
     def inverse_with_log_jacobian(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The noise that `forward` takes to `y`, and log |∂y/∂z| there."""
-        z, log_jacobian, solved = self._run(_inverse, y, _invert_by_iteration)
-        if not solved.all():
-            z[~solved], log_jacobian[~solved], _ = self._run(
-                _inverse, y[~solved], _invert_by_newton
-            )
-        return z, log_jacobian
+        program = self._program(y)
+        return on_all_cores(program.inverse_with_log_jacobian, y, program.share)
 
-    def _run(self, function: Any, points: np.ndarray, *options: Any) -> Any:
-        # Step counts are traced, so that all of them share one compiled program.
-        options = tuple(np.int32(o) if isinstance(o, int) else o for o in options)
-        steps = _Steps(self.field, np.int32(self.steps), self.context, self.stepper)
-        return in_batches(partial(function, steps, *options), points)
+    def _program(self, points: np.ndarray) -> "_Program":
+        field = self.field
+        if isinstance(field, GatedNetwork):
+            field = field.folded(self.context)
+        return _Program(_Stepper(field, self.context, self.stepper), self.steps, points.shape[1])
 
 
 def fewest_steps(
@@ -94,92 +102,84 @@ def _time(index: Any, steps: Any) -> Any:
     return u + u * (1 - u) * 0.8
 
 
-class _Steps(eqx.Module):
+class _Program:
+    """A solver's compiled steps, and the loops over them that one thread runs."""
+
+    def __init__(self, stepper: "_Stepper", steps: int, dim: int) -> None:
+        self._travel = Batched(_Stepper.travel, stepper, batch_size())
+        self._differentiate = Batched(_Stepper.step_with_jacobians, stepper, batch_size(1 + dim))
+        self.steps, self.share = steps, max(self._differentiate.share, batch_size())
+
+    def travel(self, x: np.ndarray, start: int, end: int, substeps: int = 1) -> np.ndarray:
+        return self._travel(x, np.int32([start, end, self.steps]) * np.int32(substeps))
+
+    def step_with_jacobians(self, i: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._differentiate(x, np.int32([i, i + 1, self.steps]))
+
+    def forward_with_log_jacobian(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        total = np.zeros(len(x))
+        for i in range(self.steps):
+            x, jacobians = self.step_with_jacobians(i, x)
+            total += log_abs_determinants(jacobians)
+        return x, total
+
+    def inverse_with_log_jacobian(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        total = np.zeros(len(x))
+        for i in reversed(range(self.steps)):
+            x, log_jacobian = self._invert_step(i, x)
+            total += log_jacobian
+        return x, total
+
+    def _invert_step(self, i: int, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The reversed step undoes all but a sliver of a step, so it often needs no correction."""
+        step = partial(self.step_with_jacobians, i)
+        x, log_jacobian, solved = find_preimages(
+            step, ends, self.travel(ends, i + 1, i), _QUICK_TRIALS
+        )
+        if not solved.all():  # the step is stiff here, as on the ridge between two modes
+            guesses = self.travel(ends[~solved], i + 1, i, _SUBSTEPS)
+            x[~solved], log_jacobian[~solved], _ = find_preimages(
+                step, ends[~solved], guesses, _CAREFUL_TRIALS
+            )
+        return x, log_jacobian
+
+
+class _Stepper(eqx.Module):
+    """What is compiled. A `span` (start, end, steps) is traced, so that all share one program."""
+
     field: Any
-    count: Any
     context: Any
-    stepper: StepperName = eqx.field(static=True)
+    rule: StepperName = eqx.field(static=True)
 
-    def between(self, start: Array, end: Array) -> DiscreteMap:
-        return DiscreteMap(self.field, _time(jnp.stack([start, end]), self.count), self.stepper)
+    def travel(self, span: Array, x: Array) -> Array:
+        start, end, steps = span
+        sign = jnp.sign(end - start)
 
-    def move(self, start: Array, end: Array, x: Array) -> Array:
-        return self.between(start, end).forward(x, self.context)
+        def advance(k: Array, x: Array) -> Array:
+            i = start + sign * k
+            return jax.vmap(partial(self._step, _time(i, steps), _time(i + sign, steps)))(x)
 
-    def move_with_log_jacobian(self, start: Array, x: Array) -> tuple[Array, Array]:
-        x, determinants = self.between(start, start + 1).forward_with_determinants(x, self.context)
-        return x, jnp.log(jnp.abs(determinants[0]))
+        return jax.lax.fori_loop(0, sign * (end - start), advance, x)
 
+    def step_with_jacobians(self, span: Array, x: Array) -> tuple[Array, Array]:
+        step = partial(self._step, *_time(span[:2], span[2]))
+        jacobians, images = jax.vmap(jax.jacfwd(lambda x: (step(x),) * 2, has_aux=True))(x)
+        return images, jacobians
 
-@eqx.filter_jit
-def _travel(steps: _Steps, start: Array, end: Array, x: Array) -> Array:
-    sign = jnp.sign(end - start)
-    return jax.lax.fori_loop(
-        0,
-        sign * (end - start),
-        lambda i, x: steps.move(start + sign * i, start + sign * (i + 1), x),
-        x,
-    )
+    def _step(self, start: Array, end: Array, x: Array) -> Array:
+        """As `take_step`, but as a loop, so that the field is compiled once and not per stage."""
+        times, lookaheads, weights = TABLEAUX[self.rule]
+        h = end - start
 
+        def stage(carry: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], None]:
+            (slope, total), (time, lookahead, weight) = carry, row
+            slope = self.field(start + time * h, x + lookahead * h * slope, self.context)
+            return (slope, total + weight * slope), None
 
-@eqx.filter_jit
-def _forward_with_log_jacobian(steps: _Steps, z: Array) -> tuple[Array, Array]:
-    def advance(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, log_jacobian = steps.move_with_log_jacobian(i, carry[0])
-        return x, carry[1] + log_jacobian
-
-    return jax.lax.fori_loop(0, steps.count, advance, (z, jnp.zeros(len(z))))
+        rows = np.float32([times, (0, *lookaheads), weights]).T
+        return x + h * jax.lax.scan(stage, (jnp.zeros_like(x),) * 2, rows)[0][1]
 
 
-@eqx.filter_jit
-def _inverse(steps: _Steps, invert: Any, y: Array) -> tuple[Array, Array, Array]:
-    def retreat(done: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        end, total, solved = carry
-        i = steps.count - 1 - done
-        start = invert(steps, i, end)
-        image, log_jacobian = steps.move_with_log_jacobian(i, start)
-        solved &= _is_small(image - end, end)
-        return start, total + log_jacobian, solved
-
-    return jax.lax.fori_loop(
-        0, steps.count, retreat, (y, jnp.zeros(len(y)), jnp.ones(len(y), bool))
-    )
-
-
-def _invert_by_iteration(steps: _Steps, i: Array, end: Array) -> Array:
-    """Solve step(x) = end without Jacobians: the reversed step undoes all but a sliver of it."""
-    first_guess = steps.move(i + 1, i, end)
-
-    def refine(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, done, count = carry
-        change = first_guess - steps.move(i + 1, i, steps.move(i, i + 1, x))
-        # A point stops by itself, so that its result does not depend on the rest of the batch.
-        return jnp.where(done[:, None], x, x + change), done | _is_small(change, x), count + 1
-
-    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
-        return ~carry[1].all() & (carry[2] < _INVERSE_ITERATIONS)
-
-    start = first_guess, jnp.zeros(len(end), bool), jnp.int32(0)
-    return jax.lax.while_loop(unfinished, refine, start)[0]
-
-
-def _invert_by_newton(steps: _Steps, i: Array, end: Array) -> Array:
-    """Solve step(x) = end where the step is stiff, as it is on the ridge between two modes."""
-
-    def miss(x: Array, end: Array) -> Array:
-        return steps.move(i, i + 1, x[None])[0] - end
-
-    def refine(x: Array, end: Array) -> Array:
-        direction = jnp.linalg.solve(jax.jacfwd(miss)(x, end), miss(x, end))
-        trials = x - jnp.nan_to_num(direction) * jnp.array(_NEWTON_DAMPINGS, x.dtype)[:, None]
-        return trials[jnp.argmin(jnp.sum(jax.vmap(miss, (0, None))(trials, end) ** 2, axis=1))]
-
-    def substep(k: Array, x: Array) -> Array:
-        return steps.move(i + 1 - k / _SUBSTEPS, i + 1 - (k + 1) / _SUBSTEPS, x)
-
-    guess = jax.lax.fori_loop(0, _SUBSTEPS, substep, end)
-    return jax.lax.fori_loop(0, _INVERSE_ITERATIONS, lambda _, x: jax.vmap(refine)(x, end), guess)
-
-
-def _is_small(change: Array, x: Array) -> Array:
-    return jnp.all(jnp.abs(change) <= _INVERSE_TOLERANCE * jnp.maximum(1, jnp.abs(x)), axis=1)
+def _backward(solver: tuple[Any, StepperName, Array], row: tuple[Array, Array]) -> Array:
+    (field, rule, steps), (context, y) = solver, row
+    return _Stepper(field, context, rule).travel(jnp.array([steps, 0, steps]), y[None])[0]

@@ -16,6 +16,7 @@ from flowqmc.progress import Progress
 
 _VALIDATIONS = 20
 _PATIENCE = 8
+_HARMLESS_EPOCHS = 40
 _FEWEST_BATCHES = 4
 _OVERFIT_BEFORE = 0.4  # a best model this early in the schedule shows overfitting
 _EMA = 0.998
@@ -49,7 +50,10 @@ class Trainer:
         Repeated rows, as MCMC and resampling leave them, stay on one side: otherwise validation
         would reward learning them by heart.
         """
-        distinct, group = np.unique(x, axis=0, return_inverse=True)
+        as_bytes = np.ascontiguousarray(x).view(f"V{x[0].nbytes}")  # sorts far faster than rows
+        _, first, group = np.unique(as_bytes, return_index=True, return_inverse=True)
+        # Numbered by first appearance, so that the split does not depend on the units.
+        distinct, group = np.unique(first[group], return_inverse=True)
         rng = np.random.default_rng(seed)
         if len(distinct) < 1 / max(share, 0.01):  # a few values, each repeated by nature
             distinct, group = x, np.arange(len(x))
@@ -81,6 +85,8 @@ class Trainer:
         held = np.resize(self.held, batches * VALIDATION_BATCH)
         rows = self._rows(y, context, self.kept, _FARTHEST_TRAINED if clip else np.inf)
         held_out = self._rows(y, context, held, _FARTHEST_VALIDATED if clip else np.inf)
+        # With few passes over the rows, an early stall is the noise of a high learning rate.
+        may_overfit = steps * self.batch_size > _HARMLESS_EPOCHS * len(self.kept)
         fits = []
         for weight_decay in weight_decays:
             fits.append(
@@ -96,20 +102,16 @@ class Trainer:
                     weight_decay=weight_decay,
                     ema=_EMA,
                     optimizer=optimizer,
-                    patience=_PATIENCE,
+                    patience=_PATIENCE if may_overfit else None,
                     chunk=math.ceil(steps / _VALIDATIONS),
                     callback=lambda done, _: self.progress.show(phase, done, steps),
                 )
             )
-            if not overfits(fits[-1][1], steps):
+            if not may_overfit or fits[-1][1].best_step >= _OVERFIT_BEFORE * steps:
                 break
         return min(fits, key=lambda fit: fit[1].best_validation_loss)
 
     def _rows(self, y: np.ndarray, context: Any, index: np.ndarray, farthest: float) -> Rows:
-        columns = np.clip(y, -farthest, farthest), context, self.weights
-        return Rows(*jax.device_put(jax.tree.map(lambda a: np.asarray(a[index], "f4"), columns)))
-
-
-def overfits(history: History, steps: int) -> bool:
-    """Whether validation preferred a model from early in a schedule of `steps`."""
-    return history.best_step < _OVERFIT_BEFORE * steps
+        columns = y, context, self.weights
+        y, context, weights = jax.tree.map(lambda a: np.asarray(a, "f4")[index], columns)
+        return Rows(*jax.device_put((y.clip(-farthest, farthest, out=y), context, weights)))

@@ -13,6 +13,9 @@ from flowqmc.fields.networks import Linear, fourier_features, generator
 
 _FREQUENCIES = 4
 _BOUND = 30.0
+_TERMS, _REACH = 4, 1.5
+_FEW_DIMENSIONS = 5  # these have hidden units to spare, and further terms only overfit
+_MOST_FOLDED = 5  # folding turns 2b products into b(b - 1)/2
 
 
 class GatedNetwork(eqx.Module):
@@ -30,15 +33,66 @@ class GatedNetwork(eqx.Module):
     ) -> None:
         self.first = Linear(dim + 2 * _FREQUENCIES + 1, width, rng)
         self.blocks = tuple(_GatedBlock(width, conditional, rng) for _ in range(blocks))
-        self.last = Linear(width, dim, None)
+        self.last = Linear(width, dim * (_TERMS if dim > _FEW_DIMENSIONS else 1), None)
 
     def __call__(self, t: Array, x: Array, context: Array | None = None) -> Array:
-        h = self.first(jnp.concatenate([x, fourier_features(t, _FREQUENCIES)]))
+        h = self.first(_inputs(t, x))
         if context is not None:
             h += context
         for block in self.blocks:
             h = block(h, context)
-        return _BOUND * jnp.tanh(self.last(h) / _BOUND)
+        return _velocity(self.last(h), x)
+
+    def folded(self, context: np.ndarray | None) -> Any:
+        """The same field under one context, in a form that is faster to evaluate.
+
+        The residual stream is linear in the inputs and the blocks' activations, so its matrices
+        can be multiplied out. Three blocks then need three large products instead of six.
+        """
+        if len(self.blocks) > _MOST_FOLDED:
+            return self
+        net = jax.tree.map(np.asarray, self)
+        # The stream is `offset`, plus the inputs and each activation times its entry of `stream`.
+        stream, offset = [net.first.weight], net.first.bias + (0 if context is None else context)
+        layers = []
+        for block in net.blocks:
+            shift, gate = block.modulation(context, np.tanh)
+            layers.append(([m @ block.inner.weight for m in stream], block.inner(offset) + shift))
+            stream.append(np.reshape(gate, (-1, 1)).astype(np.float32) * block.outer.weight)
+            offset = offset + block.outer.bias
+        return _FoldedNetwork([*layers, ([m @ net.last.weight for m in stream], net.last(offset))])
+
+
+class _FoldedNetwork(eqx.Module):
+    """Each layer has a bias, and a matrix for the inputs and for each layer before it."""
+
+    layers: list[tuple[list[Array], Array]]
+
+    def __call__(self, t: Array, x: Array, context: Array | None = None) -> Array:
+        sources = [_inputs(t, x)]
+
+        def combine(matrices: list[Array], bias: Array) -> Array:
+            return sum((s @ m for s, m in zip(sources, matrices, strict=True)), bias)
+
+        for layer in self.layers[:-1]:
+            sources.append(jax.nn.silu(combine(*layer)))
+        return _velocity(combine(*self.layers[-1]), x)
+
+
+def _inputs(t: Array, x: Array) -> Array:
+    return jnp.concatenate([x, fourier_features(t, _FREQUENCIES)])
+
+
+def _velocity(outputs: Array, x: Array) -> Array:
+    """Each coordinate's velocity is a polynomial in that coordinate, softly clipped.
+
+    The network gives the coefficients, so it need not spend hidden units on each coordinate's
+    scale, skew and tails.
+    """
+    velocity, *coefficients = jnp.split(outputs, len(outputs) // len(x))[::-1]
+    for coefficient in coefficients:
+        velocity = coefficient + velocity * _REACH * jnp.tanh(x / _REACH)
+    return _BOUND * jnp.tanh(velocity / _BOUND)
 
 
 class _GatedBlock(eqx.Module):
@@ -52,10 +106,14 @@ class _GatedBlock(eqx.Module):
         self.shift, self.gate = (Linear(width, width, rng) if conditional else None for _ in "ab")
 
     def __call__(self, h: Array, context: Array | None) -> Array:
+        shift, gate = self.modulation(context)
+        return h + self.outer(jax.nn.silu(self.inner(h) + shift) * gate)
+
+    def modulation(self, context: Any, tanh: Any = jnp.tanh) -> tuple[Any, Any]:
+        """What the context adds to the hidden units, and a factor on them between 0 and 2."""
         if context is None or self.shift is None or self.gate is None:
-            return h + self.outer(jax.nn.silu(self.inner(h)))
-        hidden = jax.nn.silu(self.inner(h) + self.shift(context))
-        return h + self.outer(hidden * 2 * jax.nn.sigmoid(self.gate(context)))
+            return 0.0, 1.0
+        return self.shift(context), 1 + tanh(self.gate(context) / 2)
 
 
 class Encoder(eqx.Module):

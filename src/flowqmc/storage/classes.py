@@ -15,7 +15,7 @@ _NAMES_BY_MODULE = {
     "density.coordinates": ["Coordinates"],
     "density.fitting": ["_ConditionedField"],
     "density.flow": ["Flow"],
-    "density.gaussian": ["Bottleneck", "ConditionalGaussian", "GaussianNetwork"],
+    "density.gaussian": ["Bottleneck", "ConditionalGaussian", "GaussianNetwork", "Predictions"],
     "density.novelty": ["NoveltyCheck"],
     "density.regression": ["Regression"],
     "density.solver": ["Solver"],
