@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 from sklearn.neural_network import MLPClassifier
 
 import flowqmc as fq
-from benchmarks.sbi.store import RESULTS, markdown
+from benchmarks.harness import IMAGES, RESULTS, markdown
 
 BOUNDS = [(0, 17)] * 64
 TEST_IMAGES = 256
@@ -154,21 +154,21 @@ def table(results):
     for name in METHODS:
         result = results[name]
         steps, seconds, distance = result["curve"][-1]
-        figures = [
-            result["bits"],
-            result["bits_by_hutchinson"],
-            distance,
-            result["sampling_errors"][1],
-        ]
-        rows.append([name, steps, f"{seconds:.0f}", *(f"{value:.3f}" for value in figures)])
-    header = ["", "steps", "CPU s", "bits/dim", "by Hutchinson", "Fréchet", "error, 8 evaluations"]
-    return markdown(header, rows)
+        figures = {
+            "Bits/dim": result["bits"],
+            "By Hutchinson": result["bits_by_hutchinson"],
+            "Fréchet distance": distance,
+            "Pixel error at 8 evaluations": result["sampling_errors"][1],
+        }
+        cells = {heading: f"{value:.3f}" for heading, value in figures.items()}
+        rows.append({"": name, "Steps": steps, "CPU s": round(seconds)} | cells)
+    return markdown(rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2700)
-    parser.add_argument("--pictures", type=Path, default=Path("docs/images"))
+    parser.add_argument("--pictures", type=Path, default=IMAGES)
     parser.add_argument("--results", type=Path, default=RESULTS / "digits.json")
     options = parser.parse_args()
     options.pictures.mkdir(parents=True, exist_ok=True)

@@ -19,4 +19,10 @@ def c2st(reference, samples, folds=1):
         scores.append(
             classifier.fit(points[train], labels[train]).score(points[test], labels[test])
         )
-    return float(np.mean(scores))
+    return round(float(np.mean(scores)), 4)
+
+
+def add_observations_option(parser, default=5):
+    parser.add_argument(
+        "--observations", type=int, choices=range(1, 6), default=default, help="how many to score"
+    )

@@ -8,9 +8,8 @@ import warnings
 import numpy as np
 
 import flowqmc as fq
-from benchmarks.sbi import store
-from benchmarks.sbi.c2st import c2st
-from benchmarks.sbi.scores import fit
+from benchmarks.harness import Study
+from benchmarks.sbi.c2st import add_observations_option, c2st
 from benchmarks.sbi.tasks import load_task
 
 TASKS = ("two_moons", "gaussian_mixture", "slcp", "bernoulli_glm", "sir")
@@ -34,7 +33,7 @@ def correct(task, posterior, i):
         if result.reliable:
             break
     return {
-        "c2st": round(c2st(task.references[i], result.sample(10_000, seed=i)), 4),
+        "c2st": c2st(task.references[i], result.sample(10_000, seed=i)),
         "log_evidence": round(float(result.log_evidence), 5),
         "log_evidence_stderr": float(f"{result.log_evidence_stderr:.2g}"),
         "evaluations": evaluations,
@@ -42,43 +41,35 @@ def correct(task, posterior, i):
     }
 
 
-def table(results):
-    rows = []
+def measure(name, column, seed, options):
+    task = load_task(options.data, name)
+    posterior = fq.fit_posterior(*task.simulate(10_000), bounds=task.prior.bounds, seed=seed)
+    return {"observations": [correct(task, posterior, i) for i in range(options.observations)]}
+
+
+def tabulate(records):
     for name in TASKS:
-        if runs := [run for key, run in results.items() if key.startswith(f"{name}/")]:
+        if runs := [run for record in records.of(name) for run in record["observations"]]:
             column = {key: np.array([run[key] for run in runs]) for key in runs[0]}
-            rows.append(
-                [
-                    name,
-                    f"{column['c2st'].mean():.3f}",
-                    f"{column['c2st'].max():.3f}",
-                    f"{column['log_evidence_stderr'].max():.6f}",
-                    f"{np.median(column['evaluations']):,.0f}",
-                    f"{column['reliable'].sum()} of {len(runs)}",
-                ]
-            )
-    header = [
-        "task",
-        "mean C2ST",
-        "worst",
-        "largest error of log Z",
-        "likelihood calls",
-        "reliable",
-    ]
-    return store.markdown(header, rows)
+            yield {
+                "Task": name,
+                "Mean C2ST": f"{column['c2st'].mean():.3f}",
+                "Worst": f"{column['c2st'].max():.3f}",
+                "Largest standard error of log Z": column["log_evidence_stderr"].max(),
+                "Median likelihood calls": np.median(column["evaluations"]),
+                "Reliable": f"{column['reliable'].sum()} of {len(runs)}",
+            }
 
 
-def main():
-    options = store.parser(__doc__, "sbi_corrected", TASKS).parse_args()
-    for name in options.tasks:
-        done = store.read(options.results)
-        if wanted := [i for i in range(options.observations) if f"{name}/{i + 1}" not in done]:
-            task = load_task(options.data, name)
-            posterior = fit(task, *task.simulate(10_000, store.SIMULATION_SEED))
-            for i in wanted:
-                store.record(options.results, f"{name}/{i + 1}", correct(task, posterior, i))
-    print(table(store.read(options.results)))
-
+STUDY = Study(
+    name="sbi_corrected",
+    description=__doc__,
+    problems=TASKS,
+    measure=measure,
+    tabulate=tabulate,
+    with_data=TASKS,
+    add_options=add_observations_option,
+)
 
 if __name__ == "__main__":
-    main()
+    STUDY.main()

@@ -2,8 +2,8 @@
 
     python -m benchmarks.sbi.race --data FOLDER --sbi-python PYTHON
 
-PYTHON is an interpreter that has sbi. Times are wall-clock, so keep the machine idle until the
-scoring starts. Imports are not timed. Training includes compilation.
+PYTHON is an interpreter that has sbi. Times are wall-clock, so keep the machine idle. Imports are
+not timed, and compilation is. Each library is called once for each of the five observations.
 """
 
 import subprocess
@@ -13,17 +13,25 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.sbi import store
-from benchmarks.sbi.c2st import c2st
+from benchmarks.harness import Study, median
+from benchmarks.sbi.c2st import add_observations_option, c2st
 from benchmarks.sbi.tasks import load_task
 
 TASKS = ("two_moons", "gaussian_mixture", "slcp")
+LIBRARIES = ("flowqmc", "sbi")
 ENTRANT = Path(__file__).with_name("race_entrant.py").resolve()
 
 
-def enter(task, options, library, python):
-    theta, x = task.simulate(options.budget, store.SIMULATION_SEED)
-    some = slice(options.observations)
+def add_options(parser):
+    add_observations_option(parser, default=2)
+    parser.add_argument("--sbi-python", type=Path, default=Path(sys.executable))
+    parser.add_argument("--budget", type=int, default=10_000)
+
+
+def measure(name, library, seed, options):
+    task = load_task(options.data, name)
+    theta, x = task.simulate(options.budget)
+    python = options.sbi_python.absolute() if library == "sbi" else sys.executable
     with tempfile.TemporaryDirectory() as folder:  # sbi writes its logs where it runs
         source, destination = Path(folder, "in.npz"), Path(folder, "out.npz")
         np.savez(
@@ -31,47 +39,51 @@ def enter(task, options, library, python):
             theta=theta,
             x=x,
             bounds=task.prior.bounds,
-            observations=task.observations[some],
-            references=task.references[some],
+            observations=task.observations,
+            references=task.references,
+            seed=seed,
         )
         subprocess.run([python, ENTRANT, library, source, destination], cwd=folder, check=True)
-        return dict(np.load(destination))
+        entry = dict(np.load(destination))
+    scores = list(map(c2st, task.references[: options.observations], entry.pop("draws")))
+    versions = {library: str(entry.pop("version"))}
+    seconds = {job: times.round(4).tolist() for job, times in entry.items()}
+    return {"c2st": scores, **seconds, "versions": versions}
 
 
-def table(results):
-    rows = []
-    for name in (name for name in TASKS if f"{name}/sbi" in results):
-        ours, theirs = results[f"{name}/flowqmc"], results[f"{name}/sbi"]
-        row = [name, f"{np.mean(ours['c2st']):.3f} / {np.mean(theirs['c2st']):.3f}"]
-        for job in "train", "sample", "log_prob":
-            # The last call, since the first one compiles. The results file has them all.
-            a, b = np.ravel(ours[job])[-1], np.ravel(theirs[job])[-1]
-            row.append(f"{a:.3g} / {b:.3g} (**{b / a:.1f}×**)")
-        rows.append(row)
-    header = ["flowqmc / sbi", "C2ST", "training, s", "10,000 draws, s", "1,000 log densities, s"]
-    return store.markdown(header, rows)
-
-
-def main():
-    parser = store.parser(__doc__, "sbi_race", TASKS)
-    parser.add_argument("--sbi-python", type=Path, required=True)
-    parser.add_argument("--budget", type=int, default=10_000)
-    parser.set_defaults(observations=2)
-    options = parser.parse_args()
-    pythons = {"flowqmc": sys.executable, "sbi": options.sbi_python.absolute()}
-    tasks = {name: load_task(options.data, name) for name in options.tasks}
-    entries = {
-        (name, library): enter(task, options, library, python)
-        for name, task in tasks.items()
-        for library, python in pythons.items()
+def seconds(runs):
+    sample, log_prob = median(runs, "sample"), median(runs, "log_prob")
+    return {
+        "Training, s": median(runs, "train"),
+        "10,000 draws, s": np.median(sample[1:]),
+        "First draws, s": sample[0],
+        "1,000 log densities, s": np.median(log_prob[1:]),
+        "First log densities, s": log_prob[0],
     }
-    print("The timed part is over.", flush=True)
-    for (name, library), entry in entries.items():
-        scores = list(map(c2st, tasks[name].references, entry.pop("draws")))
-        result = {key: store.rounded(value) for key, value in {"c2st": scores, **entry}.items()}
-        store.record(options.results, f"{name}/{library}", result)
-    print(table(store.read(options.results)))
 
+
+def tabulate(records):
+    for name in TASKS:
+        entries = [records.of(name, library) for library in LIBRARIES]
+        if all(entries):
+            scores = " / ".join(f"{median(runs, 'c2st').mean():.3f}" for runs in entries)
+            ours, theirs = map(seconds, entries)
+            yield {"flowqmc / sbi": name, "C2ST": scores} | {
+                job: f"{ours[job]:.3g} / {theirs[job]:.3g} ({theirs[job] / ours[job]:.1f}×)"
+                for job in ours
+            }
+
+
+STUDY = Study(
+    name="sbi_race",
+    description=__doc__,
+    problems=TASKS,
+    columns=LIBRARIES,
+    measure=measure,
+    tabulate=tabulate,
+    with_data=TASKS,
+    add_options=add_options,
+)
 
 if __name__ == "__main__":
-    main()
+    STUDY.main()

@@ -7,6 +7,7 @@ It imports only the library under test, because sbi lives in an environment of i
 
 import sys
 import time
+from importlib import metadata
 
 import numpy as np
 
@@ -17,7 +18,9 @@ def flowqmc_entry(data):
     from flowqmc import fit_posterior
 
     def train():
-        return fit_posterior(data["theta"], data["x"], bounds=data["bounds"])
+        return fit_posterior(
+            data["theta"], data["x"], bounds=data["bounds"], seed=int(data["seed"])
+        )
 
     return (
         train,
@@ -34,7 +37,7 @@ def sbi_entry(data):
     def tensor(array):
         return torch.as_tensor(array, dtype=torch.float32)
 
-    torch.manual_seed(0)
+    torch.manual_seed(int(data["seed"]))
     prior = BoxUniform(*tensor(data["bounds"]).T)
 
     def train():
@@ -65,7 +68,12 @@ def main(library, source, destination):
     pairs = zip(data["observations"], data["references"][:, :DENSITIES], strict=True)
     densities = [timed(log_prob, posterior, x, theta)[1] for x, theta in pairs]
     np.savez(
-        destination, draws=np.stack(draws), train=training, sample=sampling, log_prob=densities
+        destination,
+        draws=np.stack(draws),
+        train=training,
+        sample=sampling,
+        log_prob=densities,
+        version=metadata.version(library),
     )
 
 

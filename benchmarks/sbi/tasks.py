@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy import special, stats
 
+SIMULATION_SEED = 2
 NAMES = (
     "gaussian_linear",
     "gaussian_linear_uniform",
@@ -77,7 +78,7 @@ class Task:
     observations: np.ndarray
     references: np.ndarray
 
-    def simulate(self, n, seed):
+    def simulate(self, n, seed=SIMULATION_SEED):
         rng = np.random.default_rng(seed)
         theta = self.prior.sample(n, rng)
         return theta, self.simulator(theta, rng)
