@@ -28,8 +28,10 @@ CASES = {
     "student": (exact.student, 3e-3),
     "funnel": (exact.funnel, 3e-3),
     "eight_schools": (exact.eight_schools, 3e-3),
+    "eight_schools_tight": (exact.eight_schools, 2e-4),  # long enough for the map to be polished
+    "ridge": (exact.ridge, 1e-5),  # and this, for its chart to be turned
 }
-WITH_DATA = ("eight_schools",)
+WITH_DATA = ("eight_schools", "eight_schools_tight")
 
 
 def misses(case, result):

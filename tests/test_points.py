@@ -171,8 +171,14 @@ def test_impossible_requests_name_the_cause(arguments, message):
         cube_points(*arguments, seeds(1))
 
 
-def test_the_limit_on_dimensions_is_scipys():
-    assert max_dimension("sobol") == stats.qmc.Sobol.MAXDIM
+def test_the_last_coordinates_and_late_points_are_scipys_too():
+    dim, index = max_dimension("sobol"), 2**17 - 1
+    origin, ours = (
+        digits(cube_points("shifted_sobol", dim, i, i + 1, seeds(1))[0])
+        for i in (0, index ^ (index >> 1))
+    )
+    scipys = stats.qmc.Sobol(dim, scramble=False).fast_forward(index).random(1)
+    np.testing.assert_array_equal(ours ^ origin, digits(scipys))
 
 
 def test_importing_loads_neither_jax_nor_scipy():

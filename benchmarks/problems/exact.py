@@ -82,6 +82,14 @@ def asian_option(principal=False):
     return Case(target, outputs, option.dates / 2 * np.log(2 * np.pi))
 
 
+def ridge(dim=12):
+    """A function with a kink, of one combination of standard normals."""
+    target = fq.Target(lambda z: -0.5 * jnp.sum(z**2), dim=dim)
+    exact = _quadrature(lambda t: t * (stats.norm.pdf(1 + t) + stats.norm.pdf(1 - t)), 0)
+    outputs = {"abs(s - 1)": (lambda z: jnp.abs(z.sum() / np.sqrt(dim) - 1), exact)}
+    return Case(target, outputs, dim / 2 * np.log(2 * np.pi))
+
+
 def eight_schools(folder):
     data = read_data("eight_schools", folder)
     evidence = numpy_likelihoods.eight_schools_moment(data, 0)

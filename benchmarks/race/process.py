@@ -1,13 +1,11 @@
-"""Running one contestant in a new process, on a clock that starts before Python does.
+"""Running one contestant from a cold start.
 
 A contestant is a function `(entry) -> marks` in `benchmarks.race.contestants`, which imports what
 it needs and nothing else. A mark is an estimate with the time at which it was known.
 """
 
 import importlib
-import json
 import os
-import subprocess
 import sys
 import time
 from dataclasses import asdict, dataclass
@@ -15,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import ROOT, versions
+from benchmarks import cold
+from benchmarks.harness import versions
 
 PEER_PACKAGES = ("nautilus-sampler", "pocomc", "vegas")
 
@@ -53,12 +52,10 @@ class Contestant:
             sys.exit(f"{self.function} needs --peers")
         python = options.peers.absolute() if self.outsider else sys.executable
         data = options.data and str(options.data.resolve())
-        cold = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
         load = os.getloadavg()[0]
         entry = Entry(problem, data, seed, self.tol, options.patience, time.time())
-        command = [python, "-m", __name__, self.function, json.dumps(asdict(entry))]
-        finished = subprocess.run(command, cwd=ROOT, env=cold, stdout=subprocess.PIPE, check=True)
-        return json.loads(finished.stdout.splitlines()[-1]) | {"load_before": load}
+        record = cold.call(f"{__name__}.compete", self.function, asdict(entry), python=python)
+        return {"marks": record["marks"], "versions": record["versions"], "load_before": load}
 
 
 def add_options(parser):
@@ -71,12 +68,7 @@ def add_options(parser):
     )
 
 
-def _compete(function, entry):
+def compete(function, entry):
     module, name = function.split(".")
     contestant = getattr(importlib.import_module(f"benchmarks.race.contestants.{module}"), name)
-    marks = list(contestant(Entry(**json.loads(entry))))
-    print(json.dumps({"marks": marks, "versions": versions(PEER_PACKAGES)}))
-
-
-if __name__ == "__main__":
-    _compete(*sys.argv[1:])
+    return {"marks": list(contestant(Entry(**entry))), "versions": versions(PEER_PACKAGES)}

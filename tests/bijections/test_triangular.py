@@ -78,3 +78,15 @@ def test_jax_and_numpy_agree(float64, seed):
     in_jax = jitted_forward(bijection, jnp.asarray(z))
     for actual, expected in zip(in_jax, bijection.forward(z), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-10)
+
+
+@given(seeds)
+def test_turning_an_affine_map_rotates_its_argument(seed):
+    rng = np.random.default_rng(seed)
+    affine, z = curved(rng, 0, "normal"), rng.normal(size=(5, DIM))
+    rotation = np.linalg.qr(rng.normal(size=(DIM, DIM))).Q
+    turned = affine.turned(rotation)
+    x, log_jacobian = turned.forward(z)
+    for actual, expected in zip((x, log_jacobian), affine.forward(z @ rotation.T), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-9)
+    np.testing.assert_allclose(turned.inverse(x)[0], z, atol=1e-8)

@@ -20,7 +20,8 @@ def points(seed, n):
 
 
 def sums_of(weights, deviations, owners, log_scale=0.0, replicates=REPLICATES):
-    return Sums.of(log_scale, weights / math.exp(log_scale), deviations, owners, replicates, UNITS)
+    scaled, centre = weights / math.exp(log_scale), np.zeros(len(UNITS))
+    return Sums.of(log_scale, scaled, deviations.T, owners, replicates, centre, UNITS)
 
 
 def assert_same(actual, expected):

@@ -91,6 +91,6 @@ def test_only_the_direction_that_needs_it_is_widened():
     draws = Draws(points, stats.norm.logpdf(points, 0, scales).sum(axis=1), np.zeros(len(points)))
     mixture = Mixture.of([Triangular.affine(np.zeros(2), np.eye(2))])
     transport = Transport.over(mixture, [Base.standard("normal", 2)])
-    (base,) = fitted_bases(transport, draws, "normal")
+    (base,) = fitted_bases(transport, draws, "normal", 4096)
     one_sd = base.from_cube(np.full((1, 2), stats.norm.cdf(1)))[0][0]
     np.testing.assert_allclose(one_sd, scales, rtol=0.15)

@@ -103,7 +103,9 @@ class Conditional:
             terms, derivatives, kind = self.score_factors(theta)
             gradient = (terms * derivatives[kind]) @ weights
             products = (derivatives * weights) @ derivatives.T
-            step = _solve((terms * weights) @ terms.T * products[np.ix_(kind, kind)], gradient)
+            step = damped_solve(
+                (terms * weights) @ terms.T * products[np.ix_(kind, kind)], gradient
+            )
             if not step @ gradient > 5e-4:
                 break
             for length in STEP_LENGTHS:
@@ -121,8 +123,8 @@ class Conditional:
         standard, (mean, scale, *_) = theta.copy(), self.split(theta)
         for _ in range(2 if len(scale) > 1 else 0):
             sizes = np.log((self.y - mean @ self.mean_terms) ** 2 + 1e-24) / 2
-            scale[:] = least_squares(self.scale_terms, sizes - _MEAN_LOG_ABS_NORMAL, weights)
-            mean[:] = least_squares(
+            scale[:] = _least_squares(self.scale_terms, sizes - _MEAN_LOG_ABS_NORMAL, weights)
+            mean[:] = _least_squares(
                 self.mean_terms, self.y, weights * np.exp(-2 * scale @ self.scale_terms)
             )
         return theta if weights @ (self.log_prob(theta) - self.log_prob(standard)) > 0 else standard
@@ -134,13 +136,13 @@ class Conditional:
         return unshifted - shift @ self.shift_terms, unshifted, log_scale, shape
 
 
-def least_squares(terms: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _least_squares(terms: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Damped, weighted least squares for terms (terms, points)."""
     scaled = terms * np.sqrt(weights)
-    return _solve(scaled @ scaled.T, terms @ (weights * values))
+    return damped_solve(scaled @ scaled.T, terms @ (weights * values))
 
 
-def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def damped_solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """A damped solve: the features are nearly collinear, and large terms extrapolate badly."""
     if not (np.isfinite(matrix).all() and np.isfinite(vector).all()):
         return np.zeros_like(vector)

@@ -1,7 +1,7 @@
 """A triangular map from a standard normal: whitening, plus the curvature that comes cheaply."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -74,6 +74,23 @@ class Triangular:
     def drivers(self) -> int:
         """How many leading coordinates bend and scale the later ones."""
         return next(m for m in itertools.count() if feature_count(m) == len(self.shift))
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the image of a standard normal is Gaussian."""
+        return not self.drivers and self.power is None and self.radial is None
+
+    def turned(self, rotation: np.ndarray) -> "Triangular":
+        """The map z → forward(rotation z), of the same density; only for one that `is_affine`."""
+        dim, scales = len(self.centre), np.exp(self.log_scale[0])
+        centre, log_volume = self.forward(np.zeros((1, dim)))
+        unmixing = (np.eye(dim) - self.coupling) @ self.inverse_frame / scales[:, None]
+        return replace(
+            self.affine(centre[0], np.eye(dim)),
+            frame=(self.frame @ self.uncoupling * scales) @ rotation,
+            inverse_frame=rotation.T @ unmixing,
+            log_volume=np.asarray(log_volume[0]),
+        )
 
     def forward(self, z: Any) -> tuple[Any, Any]:
         """The images of `z`, and the log of the Jacobian determinant's size."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from flowqmc.bijections.box import LOG_ROOT_TWO_PI
-from flowqmc.bijections.conditional import STEP_LENGTHS, Columns, Conditional, Form, least_squares
+from flowqmc.bijections.conditional import STEP_LENGTHS, Columns, Conditional, Form, damped_solve
 from flowqmc.bijections.triangular import Triangular, driver_features, feature_count, row_sums
 from flowqmc.weights import effective_size
 
@@ -113,12 +113,8 @@ def _regress(
     soft = _softened(weights)
     residual = log_density - _log_prob(conditionals, thetas)
     misfit = _variance(residual, soft)
-    cuts = np.cumsum([len(theta) for theta in thetas])[:-1]
     for _ in range(_REGRESSION_STEPS):
-        factors = (c.score_factors(theta) for c, theta in zip(conditionals, thetas, strict=True))
-        scores = np.vstack([terms * derivatives[kind] for terms, derivatives, kind in factors])
-        scores -= (scores @ soft)[:, None]
-        steps = np.split(least_squares(scores, residual - soft @ residual, soft), cuts)
+        steps = _gauss_newton_steps(conditionals, thetas, residual - soft @ residual, soft)
         before = misfit
         for length in STEP_LENGTHS:
             trial = [theta + length * step for theta, step in zip(thetas, steps, strict=True)]
@@ -130,6 +126,32 @@ def _regress(
         if not 1e-14 < misfit < 0.8 * before:
             break
     return thetas, misfit
+
+
+def _gauss_newton_steps(
+    conditionals: list[Conditional],
+    thetas: list[np.ndarray],
+    residual: np.ndarray,
+    weights: np.ndarray,
+) -> list[np.ndarray]:
+    """The regression of `residual` on the centred scores of all the parameters.
+
+    Those fill one large matrix. Single precision halves its time and memory, and rounds far less
+    than the damping changes.
+    """
+    ends, roots = np.cumsum([len(theta) for theta in thetas]), np.sqrt(weights)
+    scores, sizes = np.empty((ends[-1], len(weights)), np.float32), np.empty(ends[-1])
+    for conditional, theta, end in zip(conditionals, thetas, ends, strict=True):
+        block, derivatives, kind = conditional.score_factors(theta)
+        block *= derivatives[kind]
+        block -= (block @ weights)[:, None]
+        block *= roots
+        rows = slice(end - len(theta), end)
+        sizes[rows] = np.sqrt(np.einsum("ij,ij->i", block, block)) + 1e-300
+        scores[rows] = block / sizes[rows, None]
+    products = scores @ (roots * residual).astype(np.float32)
+    step = damped_solve(scores @ scores.T * np.outer(sizes, sizes), products * sizes)
+    return np.split(step, ends[:-1])
 
 
 def _assemble(

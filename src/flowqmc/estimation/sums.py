@@ -7,6 +7,8 @@ import numpy as np
 
 TAIL_SIZE = 2048
 
+_MANY_OUTPUTS = 64
+
 
 @dataclass(frozen=True, eq=False)
 class Tally:
@@ -66,30 +68,38 @@ class Sums:
         cls,
         log_scale: float,
         weights: np.ndarray,
-        deviations: np.ndarray,
+        outputs: np.ndarray,
         owners: np.ndarray,
         replicates: int,
+        centre: np.ndarray,
         units: np.ndarray,
     ) -> "Sums":
-        """The sums of `deviations` (outputs, n), for points sorted by their replicate."""
-        present, starts = np.unique(owners, return_index=True)
-        terms = deviations * weights
-        weighted = np.zeros((replicates, len(deviations)))
-        weighted[present] = np.add.reduceat(terms, starts, axis=1).T
-        sizes = np.abs(terms)
-        squares = sizes * np.abs(deviations / units[:, None])  # d² alone could leave the range
-        moments = np.array([sizes.sum(axis=1), squares.sum(axis=1)])
-        peaks = np.array([sizes.max(axis=1), squares.max(axis=1)])
-        sizes /= units[:, None]
+        """The sums of `outputs` (n, size) about `centre`, for points sorted by their replicate.
+
+        With many outputs this is the bulk of a run, so it works in place.
+        """
+        # NumPy is quick only along the longer axis, if that is the one that is contiguous.
+        order = "C" if len(centre) < _MANY_OUTPUTS else "F"
+        deviations = np.subtract(outputs.T, centre[:, None], order=order)
+        weighted, sizes = np.zeros((replicates, len(deviations))), np.abs(weights)
+        ends = np.searchsorted(owners, np.arange(replicates + 1))
+        for replicate in np.flatnonzero(np.diff(ends)):
+            rows = slice(ends[replicate], ends[replicate + 1])
+            weighted[replicate] = deviations[:, rows] @ weights[rows]
+        distances = np.abs(deviations, out=deviations)
+        distances /= units[:, None]  # d² alone could leave the range
+        terms = distances * sizes
+        total, peak, top_terms = distances @ sizes, terms.max(axis=1), terms.max(axis=0)
+        squares = np.multiply(terms, distances, out=terms)
         return cls(
             log_scale,
             np.bincount(owners, weights, replicates),
             weighted,
             float(weights @ weights),
-            moments,
-            peaks,
-            _largest(np.abs(weights)),
-            _largest(sizes.max(axis=0)),
+            np.array([total, squares @ np.ones(len(sizes))]) * units,
+            np.array([peak, squares.max(axis=1)]) * units,
+            _largest(sizes),
+            _largest(top_terms),
         )
 
     def merged(self, other: "Sums", first_replicate: int = 0) -> "Sums":

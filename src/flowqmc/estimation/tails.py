@@ -1,9 +1,11 @@
 """How heavy the tail of the terms of a sum is."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from flowqmc.weights import from_logs
 
 HEAVY_K = 0.7
 
@@ -40,18 +42,31 @@ class Tail(NamedTuple):
 
 def tail_of(largest: np.ndarray, count: int) -> Tail:
     """The tail of `count` values, from the largest of them. k is -inf if they are all the same."""
-    from arviz_stats.base.array import array_stats
-
     values = np.sort(largest[largest > 0])
     if len(values) < _FEWEST_VALUES:
         return Tail(math.nan, 1.0)
-    threshold = values[-int(min(len(values) / 5, 3 * math.sqrt(len(values)))) - 1]
+    threshold = values[-_tail_size(len(values)) - 1]
     if values[-1] - threshold <= 1e-9 * threshold:
         return Tail(-math.inf, 1.0)
-    # Ties would break the fit, and psislw negates its input.
-    log_values = np.log(values) + np.linspace(0, 1e-10, len(values))
-    # This efficiency makes it fit as long a tail as the whole sample would have.
-    r_eff: Any = min(len(values) / count, 1.0)
-    with np.errstate(all="ignore"):
-        k = float(array_stats.psislw(-log_values, r_eff=r_eff)[1])
-    return Tail(k, float(values[-1] / threshold))
+    tail = values[-min(_tail_size(max(count, len(values))), len(values) - 1) - 1 :] / values[-1]
+    tail *= np.linspace(1, 1 + 1e-10, len(tail))  # ties would break the fit
+    return Tail(_pareto_shape(tail[1:] - tail[0]), float(values[-1] / threshold))
+
+
+def _tail_size(count: int) -> int:
+    return int(min(count / 5, 3 * math.sqrt(count)))
+
+
+@np.errstate(all="ignore")
+def _pareto_shape(excesses: np.ndarray) -> float:
+    """Zhang and Stephens's (2009) estimate from sorted excesses, pulled towards 1/2 as in PSIS.
+
+    ArviZ gives the same, but takes longer to import than most integrals take to run.
+    """
+    n = len(excesses)
+    grid = 30 + math.isqrt(n)
+    quantiles = np.sqrt(grid / (np.arange(grid) + 0.5)) - 1
+    rates = quantiles / (3 * excesses[(n + 2) // 4 - 1]) - 1 / excesses[-1]  # shape over scale
+    shapes = np.log1p(np.outer(rates, excesses)).mean(axis=1)
+    rate = rates @ from_logs(n * (np.log(rates / shapes) - shapes))
+    return float((np.log1p(rate * excesses).sum() + 10 * 0.5) / (n + 10))

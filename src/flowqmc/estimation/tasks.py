@@ -13,10 +13,9 @@ from flowqmc.points import cube_points
 from flowqmc.targets.calls import describe, rows_of
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
-from flowqmc.transport.transport import Mapped, Transport
+from flowqmc.transport.transport import RUNAWAY, Mapped, Transport
 
 _NECK = 10.0  # a chart whose volume has shrunk by this many e-folds is in a neck
-_RUNAWAY = 1e80
 _FAR_OUT = 1e-6  # a point whose core weight is below this was reached by widening alone
 
 
@@ -86,8 +85,7 @@ def run_task(job: Job, task: Task) -> Outcome:
         log_weights = mapped.log_weights(evaluation.log_density)
         log_scale = float(log_weights.max())
         weights = np.nan_to_num(np.exp(log_weights - log_scale)) * mapped.sign
-        # A chart that puts its own mass out here has chased a divergent integral.
-        far = ~(np.abs(mapped.points) @ np.ones(transport.dim) < _RUNAWAY)
+        far = ~(mapped.distance < RUNAWAY)
         overflow_mass = float(np.nansum(mapped.core_weights[far])) if far.any() else 0.0
         sums = Sums.empty(replicates, job.integrand.layout.size, log_scale)
         for rows in job.integrand.row_blocks(weights != 0):
@@ -99,10 +97,8 @@ def run_task(job: Job, task: Task) -> Outcome:
             except (OutOfBudget, Interrupted) as stop:
                 stop.calls = evaluation.calls  # those of the density, not of f
                 raise
-            deviations = np.subtract(outputs.T, job.reference.centre[:, None], order="C")
-            block = Sums.of(
-                log_scale, weights[rows], deviations, owners[rows], replicates, job.reference.units
-            )
+            scale = job.reference.centre, job.reference.units
+            block = Sums.of(log_scale, weights[rows], outputs, owners[rows], replicates, *scale)
             sums = sums.merged(block)
     kept = None
     if task.keep and len(rows := np.flatnonzero(weights > 0)):

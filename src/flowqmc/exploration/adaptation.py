@@ -12,14 +12,13 @@ from flowqmc.points import cube_points
 from flowqmc.targets.density import LogDensity, is_costly
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.mixture import Mixture
-from flowqmc.transport.transport import Transport
+from flowqmc.transport.transport import RUNAWAY, Transport
 from flowqmc.transport.widening import exploring_base
 
 POOR_MISFIT = 0.3  # above this, more components are tried
 
 _MOST_ROUNDS = 40
 _POOLED_ROUNDS = 5
-_LARGEST_SCALE = 1e40
 _STALE_ROUNDS = 6
 _SETTLING_SHARE = 0.03
 
@@ -97,9 +96,8 @@ class Adaptation:
     def _learn(self, by_chart: list[Draws]) -> bool:
         mixture, draws, needed = self.mixture, self.draws, needed_size(self.mixture.dim)
         self.misfit = misfit(mixture, self.rounds[-1])
-        if self.misfit < mixture_fit.EXACT and all(
-            own.effective_size > len(own) / 4 for own in by_chart
-        ):
+        is_exact = self.misfit < mixture_fit.EXACT
+        if is_exact and all(own.effective_size > len(own) / 4 for own in by_chart):
             return True
         curve_above = mixture_fit.curving_threshold(mixture, self.aims.curve_above)
         pieces, components, informative = mixture_fit.pieces_of(mixture, draws), [], True
@@ -120,7 +118,7 @@ class Adaptation:
 
     def _has_run_away(self) -> bool:
         """An improper density draws the mixture outwards for ever."""
-        return not all(np.abs(c.frame).max() < _LARGEST_SCALE for c in self.mixture.components)
+        return not all(np.abs(c.frame).max() < RUNAWAY for c in self.mixture.components)
 
     def _try_splitting(self, forced: bool) -> bool:
         draws, grown = self.draws, self.mixture

@@ -25,7 +25,8 @@ class Climbers(NamedTuple):
 def climb(density: LogDensity, start: Climbers, iterations: int) -> Climbers:
     """BFGS in product form, so that differences are always taken in whitened directions."""
     points, heights, frames = (np.array(array) for array in start)
-    slopes = _slopes(density, points, heights, frames, _probe(density, points, False)[1])
+    gradients = density.gradient(points)[1] if density.differentiable else np.nan * points
+    slopes = _slopes(density, points, heights, frames, gradients)
     reach = np.full(len(points), 3.0)  # the longest whitened step to try
     quiet = np.zeros(len(points), int)
     for _ in range(iterations):
@@ -54,14 +55,11 @@ def climb(density: LogDensity, start: Climbers, iterations: int) -> Climbers:
     return Climbers(points, heights, frames)
 
 
-def _probe(
-    density: LogDensity, points: np.ndarray, need_heights: bool = True
-) -> tuple[np.ndarray, np.ndarray]:
-    """Log densities and gradients in one call; NaN stands for whatever is not computed."""
+def _probe(density: LogDensity, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Log densities and gradients in one call; NaN for gradients that JAX cannot give."""
     if density.differentiable:
         return density.gradient(points)
-    heights = density.log_prob(points) if need_heights else np.full(len(points), np.nan)
-    return heights, np.full(points.shape, np.nan)
+    return density.log_prob(points), np.nan * points
 
 
 def _slopes(

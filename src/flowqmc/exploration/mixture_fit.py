@@ -24,6 +24,8 @@ _NEGLIGIBLE_LOG_MASS = -23.0
 _MOST_CURVED_COORDINATES = 24  # over all components
 _MOST_DRIVERS = 3
 _MOST_PARAMETERS = 1500
+_QUICK_PARAMETERS = 150
+_NEARLY_GAUSSIAN = 0.1  # as a misfit
 _DECISIVE_GAIN = 0.3  # in log likelihood
 _WORTHWHILE = 0.75  # the share of the misfit that a more complex map must get below
 
@@ -54,14 +56,16 @@ def covering(draws: Draws) -> Triangular:
     return moment_frame(draws.points, draws.weights, rough_frame(draws))
 
 
-def refit(mixture: Mixture, draws: Draws, curve_above: float = math.inf) -> Mixture:
+def refit(
+    mixture: Mixture, draws: Draws, curve_above: float = math.inf, final_size: int = 0
+) -> Mixture:
     """Fit each component to its own piece of the draws; one with too few stays as it is."""
     pieces = pieces_of(mixture, draws)
     curve_above = curving_threshold(mixture, curve_above)
     components = [
         old
         if piece.effective_size < needed_size(mixture.dim)
-        else fit_component(old, piece, curve_above)
+        else fit_component(old, piece, curve_above, final_size)
         for old, piece in zip(mixture.components, pieces, strict=True)
     ]
     return weighed(components, pieces)
@@ -84,20 +88,26 @@ def weighed(components: list[Triangular], pieces: list[Draws]) -> Mixture:
     return Mixture.of(components, np.maximum(log_masses, log_masses.max() - 50))
 
 
-def fit_component(old: Triangular, piece: Draws, curve_above: float = math.inf) -> Triangular:
+def fit_component(
+    old: Triangular, piece: Draws, curve_above: float = math.inf, final_size: int = 0
+) -> Triangular:
     """The simplest triangular map that fits `piece` nearly as well as any.
 
-    It is affine unless that leaves a misfit above `curve_above`.
+    It is affine unless that leaves a misfit above `curve_above`. A curved form is chosen on a few
+    thousand draws, and then fitted again if `final_size` is more than those.
     """
     dim = len(old.centre)
 
-    def fit(frame: Triangular, form: Form) -> Fit:
-        sample = piece.thinned(max(2048, min(8 * parameter_count(dim, form), 8192)))
+    def size_for(form: Form) -> int:
+        return max(2048, min(8 * parameter_count(dim, form), 8192))
+
+    def fit(frame: Triangular, form: Form, size: int = 0) -> Fit:
+        sample = piece.thinned(size or size_for(form))
         return fit_triangular(frame, form, sample.points, sample.weights, sample.log_density)
 
     sample = piece.thinned(max(8192, 64 * dim))
     frame = moment_frame(sample.points, sample.weights, old)
-    best = fit(frame, Form())
+    best, chosen = fit(frame, Form()), None
     if parameter_count(dim, Form()) == 2 * dim > 2:
         # Too many correlations to regress, so those of a Hessian may well beat the sample's.
         inherited = fit(Triangular.affine(frame.centre, old.frame), Form())
@@ -111,13 +121,17 @@ def fit_component(old: Triangular, piece: Draws, curve_above: float = math.inf) 
             best = rival
     for order, form in _curved_forms(frame, sample):
         size = parameter_count(dim, form)
-        if size > min(piece.effective_size / 3, _MOST_PARAMETERS) or best.misfit < curve_above / 10:
+        # The time of a fit grows with the square of its size, and so must what it stands to gain.
+        worth_trying = best.misfit > curve_above / 10 * max(1, size / _QUICK_PARAMETERS) ** 2
+        if size > min(piece.effective_size / 3, _MOST_PARAMETERS) or not worth_trying:
             continue
-        rival = fit(Triangular.affine(frame.centre, frame.frame, order), form)
+        rival = fit(ordered := Triangular.affine(frame.centre, frame.frame, order), form)
         gain = rival.log_likelihood - best.log_likelihood
         likelier = gain > 0.05 * min(best.misfit, 2.0) - size / piece.effective_size
         if gain > _DECISIVE_GAIN or (likelier and rival.misfit < _WORTHWHILE * best.misfit):
-            best = rival
+            best, chosen = rival, (ordered, form)
+    if chosen and final_size > size_for(chosen[1]):
+        best = fit(*chosen, final_size)
     return best.map
 
 
@@ -228,8 +242,13 @@ def _curved_forms(frame: Triangular, sample: Draws) -> list[tuple[np.ndarray, Fo
     # Coordinates that the others determine best, such as a group's mean, explain them best too.
     hubs = np.argsort(-np.sum(precision**2, axis=0), kind="stable")
 
+    # Near a Gaussian, the density's own values show what the noise of the sample would hide.
+    surprises = _surprises(Mixture.of([frame]), sample)
+    is_near = weights @ surprises**2 < _NEARLY_GAUSSIAN
+    evidence = weights * standardised(surprises) if is_near else weights
+
     def led_by(causes: np.ndarray, effects: np.ndarray, most: int) -> tuple[np.ndarray, Form]:
-        links = ((standardised(causes).T * weights) @ standardised(effects)) ** 2
+        links = ((standardised(causes).T * evidence) @ standardised(effects)) ** 2
         np.fill_diagonal(links, 0)
         strength = np.maximum(links - 1 / sample.effective_size, 0).sum(axis=1)
         clear = dim - 1 if dim <= most + 1 else int(np.sum(strength > 0.1 * strength.max()))

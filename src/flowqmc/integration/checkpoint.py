@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -167,6 +166,8 @@ class Checkpointer:
         """The shapes of the user's own network, in every dimension that a flow might have."""
         build = self._method.network
         if callable(build):
+            import equinox as eqx
+
             for dim in range(1, self._density.dim + 1):
                 yield eqx.filter_eval_shape(build, dim, jax.random.key(0))
 

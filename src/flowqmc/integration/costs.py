@@ -9,15 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowqmc.estimation.run import Run
+from flowqmc.integration.flow_plan import flow_seconds
 from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
+from flowqmc.integration.method import Method
 from flowqmc.integration.pilots import pilot_error
 from flowqmc.integration.verdict import FEWEST_EFFECTIVE_POINTS
 from flowqmc.targets.density import Density, is_costly
+from flowqmc.transport.mixture import Mixture
 
 PILOT_REPLICATES = 8
 
 _PILOT_SIZES = 64, 8192
 _PILOTS_PAY_FROM = 24  # times the points of one pilot
+_POLISHING_SIZES = 2**13, 2**16
+_POLISHING_PAYS_FROM = 0.6  # seconds
+_MOST_GRADIENT_NUMBERS = 2**23
 _FEWEST_EVALUATIONS_FOR_A_FLOW = 20_000
 _GOOD_ENOUGH = 1e-6  # at a fixed n, no flow is tried once errors are below this share of an sd
 
@@ -41,7 +47,7 @@ class Costs:
 
     def growth(self, run: Run) -> float:
         """How many times the size of a pilot the final run will be."""
-        final_n = self.goal.n or self._final_points(run) / DEFAULT_REPLICATES
+        final_n = self._final_points(run) / DEFAULT_REPLICATES
         return float(np.clip(final_n / self.pilot_size(run), 1, 64))
 
     def pilots_pay(self, run: Run) -> bool:
@@ -53,9 +59,23 @@ class Costs:
         is_long = self._final_points(run) > _PILOTS_PAY_FROM * points
         return is_long and self._seconds_needed(run) > 0.2
 
-    def flow_pays(self, run: Run, seconds: float) -> bool:
-        """Whether flows that take `seconds` to fit are likely to repay them."""
-        budget = self.density.budget
+    def polishing_size(self, run: Run) -> int:
+        """How many more draws a closer fit is worth; 0 if the run will be short anyway."""
+        final = self._final_points(run)
+        size = min(final / 16, self.density.budget.evaluations_left / 4, _POLISHING_SIZES[1])
+        if size < _POLISHING_SIZES[0] or final * run.seconds_per_point < _POLISHING_PAYS_FROM:
+            return 0
+        return 2 ** int(math.log2(size))
+
+    def aligning_pays(self, run: Run, evaluations: int) -> bool:
+        """Whether to spend so many `evaluations`, and more pilots, on turning the charts."""
+        numbers = evaluations * run.job.integrand.layout.size
+        final = self._final_points(run)
+        return numbers < _MOST_GRADIENT_NUMBERS and final > 8 * evaluations and self.pilots_pay(run)
+
+    def flow_pays(self, run: Run, mixture: Mixture, method: Method) -> bool:
+        """Whether flows in the charts of `mixture` are likely to repay their fit."""
+        budget, seconds = self.density.budget, flow_seconds(self.density, mixture, method)
         if seconds > budget.seconds_left or budget.granted < _FEWEST_EVALUATIONS_FOR_A_FLOW:
             return False
         if self.goal.n is not None:
@@ -80,6 +100,8 @@ class Costs:
         return enough and not estimate.weight_tail.spoils(self.goal.loosest)
 
     def _final_points(self, run: Run) -> float:
+        if self.goal.n is not None:
+            return self.goal.n * DEFAULT_REPLICATES
         return min(self.goal.points_needed(run), self.density.budget.granted)
 
     def _seconds_needed(self, run: Run) -> float:

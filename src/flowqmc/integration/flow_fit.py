@@ -1,6 +1,7 @@
 """Giving one chart a flow: find the directions, match the flow, then tune its discrete steps."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import equinox as eqx
@@ -14,15 +15,15 @@ from flowqmc.fields.discrete import DiscreteMap
 from flowqmc.fields.networks import ResidualNetwork
 from flowqmc.fields.ridge import RidgeNetwork
 from flowqmc.fields.training import train_field
+from flowqmc.integration.flow_plan import SCORE_POINTS, TUNING_BATCH
 from flowqmc.integration.method import Method
 from flowqmc.integration.pieces import Piece
+from flowqmc.targets.compiling import jit
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.latent_flow import LatentFlow
 from flowqmc.weights import systematic_resample
 
 ALWAYS_DENSE = 3  # up to this dimension, no subspace is looked for
-SCORE_POINTS = 2048
-TUNING_BATCH = 256
 
 _MOST_ACTIVE = 12
 _TRAINING_ROWS = 2**15
@@ -130,9 +131,18 @@ def _scores(piece: Piece, z: Any) -> jax.Array:
 
 def _new_field(method: Method, dim: int, seed: int) -> Any:
     with jax.enable_x64(False):
-        key = jax.random.key(seed)
         if method.network == "ridge":
-            return RidgeNetwork(dim, key=key, width=32 if dim <= ALWAYS_DENSE else 64)
+            return _new_ridges(dim)(seed)
+        key = jax.random.key(seed)
         if method.network == "residual":
             return _Bounded(ResidualNetwork(dim, key=key, width=64, blocks=2))
         return _Bounded(method.network(dim, key))
+
+
+@cache
+def _new_ridges(dim: int) -> Callable[[int], RidgeNetwork]:
+    """One quickly compiled program, in place of one for each operation."""
+    width = 32 if dim <= ALWAYS_DENSE else 64
+    return jit(
+        lambda seed: RidgeNetwork(dim, key=jax.random.key(seed), width=width), rarely_run=True
+    )

@@ -7,30 +7,20 @@ import numpy as np
 
 from flowqmc.fields.descent import Callback
 from flowqmc.integration import flow_fit
+from flowqmc.integration.flow_plan import (
+    SCORE_POINTS,
+    TUNING_BATCH,
+    tuning_steps,
+    uses_gradients,
+    worthy_charts,
+)
 from flowqmc.integration.method import Method
 from flowqmc.integration.pieces import ExactPiece, Piece, SurrogatePiece
 from flowqmc.progress import Progress
-from flowqmc.targets.density import Density, is_costly
+from flowqmc.targets.density import Density
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.latent_flow import LatentFlow
-from flowqmc.transport.mixture import Mixture
 from flowqmc.transport.transport import Transport
-
-_COMPILING_SECONDS = 4.0
-_SECONDS_PER_STEP = 1e-3
-_GRADIENT_FACTOR = 3
-_SMALLEST_MASS = 0.01
-
-
-def flow_seconds(density: Density, mixture: Mixture, method: Method) -> float:
-    """The modelled cost of `with_flows`."""
-    per_step = _SECONDS_PER_STEP * (1 + min(mixture.dim, 12) ** 2 / 100)
-    if _uses_gradients(density, method):
-        per_step += _GRADIENT_FACTOR * flow_fit.TUNING_BATCH * density.seconds
-    charts = len(_worthy_charts(mixture, method))
-    return _COMPILING_SECONDS + charts * per_step * (
-        method.training_steps / 2 + method.tuning_steps
-    )
 
 
 def with_flows(
@@ -44,7 +34,7 @@ def with_flows(
     """`transport` with flows that are fitted to `draws` of the density, and tuned on it."""
     charts = list(transport.charts)
     shares = transport.mixture.log_responsibilities(draws.points)
-    for index in _worthy_charts(transport.mixture, method):
+    for index in worthy_charts(transport.mixture, method):
         seed = int(rng.integers(2**31))
         piece = draws.times(shares[index])
         inputs = transport, index, piece.points, piece.log_density, piece.log_weights, seed
@@ -70,7 +60,7 @@ def _chart_flow(
     latent = Draws(
         z[near], (piece.log_density + log_jacobian - piece.log_mass)[near], piece.log_weights[near]
     )
-    exact = _uses_gradients(density, method)
+    exact = uses_gradients(density, method)
 
     def watch(phase: str, steps: int | None, evaluations_per_step: int = 0) -> Callback:
         start = budget.evaluations
@@ -94,22 +84,12 @@ def _chart_flow(
         )
 
     if exact and method.subspace and transport.dim > flow_fit.ALWAYS_DENSE:
-        budget.evaluations += flow_fit.SCORE_POINTS
+        budget.evaluations += SCORE_POINTS
     flow = flow_fit.matched_flow(
         latent, target, method, seed, watch("Training", method.training_steps)
     )
     if not method.tuning_steps:
         return flow
-    callback = watch("Tuning", method.tuning_steps, flow_fit.TUNING_BATCH * exact)
-    return flow_fit.tuned_flow(flow, target(), method.tuning_steps, seed, callback)
-
-
-def _uses_gradients(density: Density, method: Method) -> bool:
-    needed = method.tuning_steps * flow_fit.TUNING_BATCH + flow_fit.SCORE_POINTS
-    affordable = not is_costly(density) and density.budget.evaluations_left > 2 * needed
-    return affordable and density.differentiable
-
-
-def _worthy_charts(mixture: Mixture, method: Method) -> list[int]:
-    masses = np.exp(mixture.log_masses)
-    return np.flatnonzero(masses > (1e-6 if method.flow else _SMALLEST_MASS)).tolist()
+    steps = tuning_steps(density, method)
+    callback = watch("Tuning", steps, TUNING_BATCH * exact)
+    return flow_fit.tuned_flow(flow, target(), steps, seed, callback)

@@ -9,8 +9,8 @@ from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.run import Run
 from flowqmc.exploration import mixture_fit
 from flowqmc.exploration.adaptation import sample_charts
+from flowqmc.integration.alignment import GRADIENT_POINTS, aligned
 from flowqmc.integration.costs import PILOT_REPLICATES, Costs
-from flowqmc.integration.flows import flow_seconds, with_flows
 from flowqmc.integration.goal import Goal
 from flowqmc.integration.method import Method
 from flowqmc.integration.pilots import Variants
@@ -21,13 +21,17 @@ from flowqmc.targets.density import Density, is_costly
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.mixture import Mixture
 from flowqmc.transport.transport import Survey, Transport
-from flowqmc.transport.widening import exploring_base
+from flowqmc.transport.widening import exploring_base, far_base
 
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 
 _MENDING_ATTEMPTS = 6
 _FLOW_ATTEMPTS = 3
 _MOST_FLOWS = 8
+_POLISHING_DRAWS = 8192
+_FAIR_MISFIT = 0.05
+_NEARLY_EXACT = 1e-3  # above this misfit, a long run meets rare large weights
+_CLOSE_MISFIT = 1e-5  # a map this close needs neither polish nor a flow
 
 
 class Ladder:
@@ -65,8 +69,12 @@ class Ladder:
             self._add_flows()
             return
         self._focus()
+        if size := self._polishing_size():
+            self._polish(size)
         if self.costs.pilots_pay(self.run):
             self._adopt(self._best(self.variants))
+        if self._aligning_pays():
+            self._align()
         if len(self.scout.mixture) > 1 and self.costs.pilots_pay(self.run):
             self._try_one_chart()
         if self.method.flow is None and self._flow_pays():
@@ -121,6 +129,44 @@ class Ladder:
             if estimate.hits[rare].min() < 10 or self.costs.beats(run, self.run):
                 self._adopt(run, variants)
 
+    def _polish(self, size: int) -> None:
+        """Refit to draws from far out, where a long run would otherwise meet large weights."""
+        self.progress.show("Refining the map")
+        old, bases = self.scout.mixture, [far_base(self.density.dim)] * len(self.scout.mixture)
+        far = Transport.over(old, bases, self.density.cuts)
+        draws = Draws.joined(sample_charts(self.density, far, size, self.scout.rng))
+        new = mixture_fit.refit(old, draws, self.scout.aims.curve_above, _POLISHING_DRAWS)
+        better = min(old, new, key=lambda mixture: mixture_fit.misfit(mixture, draws))
+        variants = replace(self._variants(better, draws), fitted_draws=2 * _POLISHING_DRAWS)
+        if mixture_fit.misfit(better, draws) > _NEARLY_EXACT:  # pilots are too short to tell
+            variants.lowest_level = 2
+        if self._covers(run := self._pilot(variants[variants.usual])):
+            self._adopt(run, variants)
+
+    def _polishing_size(self) -> int:
+        scout = self.scout
+        is_plain = scout.focused or self.integrand.log_volume is not None
+        if is_plain or not scout.settled or scout.misfit < max(_CLOSE_MISFIT, self.goal.tightest):
+            return 0
+        return self.costs.polishing_size(self.run)
+
+    def _align(self) -> None:
+        """Give the first coordinates of the point set to the directions that matter."""
+        mixture, active = aligned(self.run, self.scout.rng)
+        if active <= mixture.dim / 2:
+            variants = replace(self._variants(mixture, self.variants.draws), active=active)
+            if self._improves(run := self._best(variants)):
+                self._adopt(run, variants)
+
+    def _aligning_pays(self) -> bool:
+        """The default outputs are the coordinates, so all directions matter to them."""
+        mixture, has_f = self.run.transport.mixture, self.integrand.function is not None
+        if not (has_f and mixture.dim > 1 and all(c.is_affine for c in mixture.components)):
+            return False
+        return self.costs.aligning_pays(
+            self.run, GRADIENT_POINTS * (mixture.dim + 1) * len(mixture)
+        )
+
     def _try_one_chart(self) -> None:
         """Sharp borders between charts can cost more than the charts gain."""
         draws = self.variants.draws
@@ -135,13 +181,16 @@ class Ladder:
 
     def _add_flows(self) -> None:
         """Fit flows, with more steps if they fold, and keep them if they help or are forced."""
+        from flowqmc.integration.flows import with_flows  # its libraries are slow to import
+
         method, draws = self.method, self._training_draws()
         plain = self._variants(self._under_flows(draws)).transport
         for _ in range(_FLOW_ATTEMPTS):
             transport = with_flows(
                 self.density, plain, draws, method, self.scout.rng, self.progress
             )
-            variants = Variants(transport, Draws.pooled([draws, self._explore(transport)]), method)
+            seen = Draws.pooled([draws, self._explore(transport)])
+            variants = Variants(transport, seen, method, lowest_level=1)
             run = self._best(variants)
             if method.flow and method.tuning_steps and not self._covers(run):
                 method = replace(method, tuning_steps=0)  # tuning has lost mass
@@ -203,13 +252,15 @@ class Ladder:
 
     def _flow_pays(self) -> bool:
         scout, mixture = self.scout, self._unsplit
-        if scout.misfit < 1e-5 or len(mixture) > _MOST_FLOWS:
+        if scout.misfit < _CLOSE_MISFIT or len(mixture) > _MOST_FLOWS:
             return False
+        if mixture.dim <= 3 and scout.misfit < _FAIR_MISFIT and self.costs.is_sound(self.run):
+            return False  # a widened lattice then needs smoothness, and no closer fit
         if scout.focused or self.integrand.log_volume is not None:
             return False  # the size of an integrand has zeros and steps, which flows learn badly
         if not scout.settled and scout.exploration.known is None:
             return False  # there are no draws of the whole density to learn from
-        return self.costs.flow_pays(self.run, flow_seconds(self.density, mixture, self.method))
+        return self.costs.flow_pays(self.run, mixture, self.method)
 
     def _covers(self, run: Run) -> bool:
         """Whether a new map still finds the old one's evidence, and reaches the same draws."""

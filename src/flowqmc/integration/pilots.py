@@ -34,14 +34,18 @@ class Variants:
     draws: Draws | None
     method: Method
     misfit: float = 0.0
+    active: int | None = None  # how many leading directions matter, if not all do
+    fitted_draws: int = 4096
+    lowest_level: int = 0
     _bases: dict[BaseName, list[Base]] = field(default_factory=dict)
 
     @property
     def usual(self) -> Setting:
         """What mostly wins in this dimension."""
-        dim = _widened_dim(self.transport.charts[0], self.transport.dim)
-        level = 2 if dim <= 2 else 1 if dim <= 16 or self.misfit > 1e-3 * dim else 0
-        points = "lattice" if self.transport.dim <= 4 else "sobol"
+        dim = self._active(self.transport.charts[0])
+        level = 2 if dim <= 4 else 1 if dim <= 16 or self.misfit > 1e-3 * dim else 0
+        points = "lattice" if self._effective_dim <= 4 else "sobol"
+        level = max(level, self.lowest_level)
         return Setting(self.method.base or "normal", level, self.method.points or points)
 
     def __getitem__(self, setting: Setting) -> Transport:
@@ -52,7 +56,7 @@ class Variants:
             )
         else:
             bases = [
-                _widened(base, chart, setting.level)
+                _widened(base, self._active(chart), setting.level)
                 for base, chart in zip(self._fitted(setting.base), transport.charts, strict=True)
             ]
         return replace(transport.with_bases(bases), point_set=setting.points)
@@ -68,7 +72,7 @@ class Variants:
         def score(setting: Setting) -> float:
             if setting not in scores:
                 run = pilot(self[setting])
-                scores[setting] = pilot_error(run, goal) * _handicap(setting, run, growth)
+                scores[setting] = pilot_error(run, goal) * self._handicap(setting, run, growth)
                 if not scores[setting] > scores[best]:  # the others' points need not be kept
                     runs[setting] = run
             return scores[setting]
@@ -87,9 +91,8 @@ class Variants:
 
     def _neighbours(self, setting: Setting) -> list[Setting]:
         steps = (0,) if self.method.widening is not None else (1, -1, 0)
-        levels = [
-            setting.level + step for step in steps if 0 <= setting.level + step <= _HIGHEST_LEVEL
-        ]
+        allowed = range(self.lowest_level, _HIGHEST_LEVEL + 1)
+        levels = [setting.level + step for step in steps if setting.level + step in allowed]
         neighbours = [setting._replace(level=level) for level in levels]
         if self.method.points is None:  # lattices gain the most from widening
             if setting.points == "sobol":
@@ -98,11 +101,28 @@ class Variants:
                 neighbours.append(Setting(setting.base, min(levels), "sobol"))
         return neighbours
 
+    def _handicap(self, setting: Setting, run: Run, growth: float) -> float:
+        """What a pilot's error does not show."""
+        if setting.level == 0:  # the replicates' errors are skewed, so intervals cover less often
+            return 1.3
+        dim = self._effective_dim
+        if setting.points != "lattice" or dim > 4 or run.job.reference.stepped.any():
+            return 1.0
+        # On a smooth integrand in few dimensions, a widened lattice gains on the rest as n grows.
+        return growth ** (-min(setting.level, 2) / (2 * max(dim, 2)))
+
+    @property
+    def _effective_dim(self) -> int:
+        return self.active or self.transport.dim
+
+    def _active(self, chart: Chart) -> int:
+        return chart.flow.active if chart.flow else self._effective_dim
+
     def _fitted(self, kind: BaseName) -> list[Base]:
         if self.draws is None:
             return [chart.base for chart in self.transport.charts]
         if kind not in self._bases:
-            self._bases[kind] = fitted_bases(self.transport, self.draws, kind)
+            self._bases[kind] = fitted_bases(self.transport, self.draws, kind, self.fitted_draws)
         return self._bases[kind]
 
 
@@ -121,26 +141,10 @@ def pilot_error(run: Run, goal: Goal) -> float:
     return float(np.sqrt(excesses.max() * np.sqrt(np.mean(excesses**2)))) * 1.25**heavy
 
 
-def _handicap(setting: Setting, run: Run, growth: float) -> float:
-    """What a pilot's error does not show."""
-    if setting.level == 0:  # the replicates' errors are skewed, so intervals cover less often
-        return 1.3
-    dim = run.transport.dim
-    if setting.points != "lattice" or dim > 4 or run.job.reference.stepped.any():
-        return 1.0
-    # On a smooth integrand in few dimensions, a widened lattice gains on the rest as n grows.
-    return growth ** (-min(setting.level, 2) / (2 * max(dim, 2)))
-
-
-def _widened_dim(chart: Chart, dim: int) -> int:
-    return chart.flow.active if chart.flow else dim
-
-
-def _widened(base: Base, chart: Chart, level: int) -> Base:
+def _widened(base: Base, widened: int, level: int) -> Base:
     """In few dimensions a wider base makes the integrand vanish on the faces of the cube. In many
     that costs too much, and levels mostly add to the tails, beyond what the fit could see."""
     dim = len(base.scale)
-    widened = _widened_dim(chart, dim)
     level_of = level * (np.arange(dim) < widened)
     scale = base.scale * np.exp(0.3 * level_of * min(2 / widened, 1) ** 1.4)
     tail = np.sqrt(base.tail**2 + level_of * (widened > 3) * 0.12 / np.sqrt(widened))

@@ -22,7 +22,7 @@ from flowqmc.targets.outputs import Integrand
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.mixture import Mixture
 from flowqmc.transport.transport import Transport
-from flowqmc.weights import from_logs, systematic_resample
+from flowqmc.weights import from_logs, systematic_resample, weighted_quantile
 
 Samples = tuple[np.ndarray, np.ndarray]
 """The user's draws in R^dim, and their weights."""
@@ -185,6 +185,7 @@ class Scout:
                 exploration.attempts
                 and exploration.best.rounds
                 and (draws := exploration.best.draws).effective_size
+                and not _has_collapsed(draws)
             ):
                 parts.append((exploration.best.mixture, draws.times(-draws.log_mass)))
         if len(parts) == 1:
@@ -280,6 +281,15 @@ class Scout:
             return True
         points = self.draws.points[systematic_resample(self.draws.weights, _PROBES)]
         return self.density.check_at_mass(points)[1]
+
+
+def _has_collapsed(draws: Draws) -> bool:
+    """Whether a tenth of the mass has all but one value, as at a pole of the integrand.
+
+    A chart there would turn a divergence into a finite sum over what float64 can resolve.
+    """
+    lower, upper = weighted_quantile(draws.points, draws.weights, [0.45, 0.55])
+    return bool(np.any(upper - lower < 1e-8 * np.abs(upper)))
 
 
 def _aims(goal: Goal, method: Method, costly: bool) -> Aims:

@@ -1,7 +1,9 @@
 """Sobol' points, with a digital shift and an optional linear matrix scramble (Matoušek, 1998)."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
+from importlib import resources
+from operator import xor
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from flowqmc.points.sequence import (
     word_stream,
 )
 
-MAX_DIMENSION = 21201  # the size of Joe and Kuo's table, which SciPy ships
+MAX_DIMENSION = 1024
 
 _FEWEST_BITS = 14  # short runs share one cache entry, however often they double
 _DIGITS = np.uint64(1 << (WORD_BITS - 1)) >> np.arange(INDEX_BITS, dtype=np.uint64)  # 1/2, 1/4, …
@@ -33,7 +35,7 @@ def _randomization(seed: Seed, dim: int, bits: int, scramble: bool) -> Words:
     """Return the shift followed by the first `bits` direction numbers, as (1 + bits, dim)."""
     # The same words are drawn whatever `bits` is, so a longer run extends a shorter one.
     noise = word_stream(seed).random_raw((dim, 1 + INDEX_BITS)).T
-    directions = direction_numbers(dim, bits)
+    directions = _direction_numbers(dim)[:bits]
     if scramble:
         # Column j of a random unit lower triangular matrix: digit j, then random digits.
         digits = _DIGITS[:bits, None]
@@ -44,17 +46,26 @@ def _randomization(seed: Seed, dim: int, bits: int, scramble: bool) -> Words:
 
 
 @lru_cache(maxsize=64)
-def direction_numbers(dim: int, bits: int) -> Words:
-    """Return the first `bits` direction numbers of each coordinate, as (bits, dim).
+def _direction_numbers(dim: int) -> Words:
+    """Return the direction numbers of each coordinate, as (INDEX_BITS, dim).
 
-    SciPy does not publish its table, but it runs in Gray-code order, where point 2^(k+1) - 1 is
-    direction number k. Walking there costs about a nanosecond a coordinate, once.
+    SciPy has the same ones, but importing `scipy.stats` takes longer than most integrals.
     """
-    from scipy.stats import qmc  # takes a second to import
+    columns = [[1] * INDEX_BITS, *map(_odd_numbers, _polynomials()[: dim - 1])]
+    return np.array(columns, np.uint64).T * _DIGITS[:, None]
 
-    engine = qmc.Sobol(dim, scramble=False, bits=INDEX_BITS)
-    points = np.empty((bits, dim))
-    for k in range(bits):
-        engine.fast_forward(2 ** (k + 1) - 1 - engine.num_generated)
-        points[k] = engine.random(1)[0]
-    return np.ldexp(points, WORD_BITS).astype(np.uint64)
+
+def _odd_numbers(line: str) -> list[int]:
+    """Continue a coordinate's initial numbers by the recurrence of its polynomial."""
+    polynomial, *numbers = map(int, line.split())
+    degree = len(numbers)
+    lags = [lag for lag in range(1, degree + 1) if polynomial >> (degree - lag) & 1]
+    while len(numbers) < INDEX_BITS:
+        numbers.append(reduce(xor, (numbers[-lag] << lag for lag in lags), numbers[-degree]))
+    return numbers
+
+
+@cache
+def _polynomials() -> list[str]:
+    table = resources.files("flowqmc.points").joinpath("sobol_polynomials.txt")
+    return [line for line in table.read_text(encoding="utf-8").splitlines() if line[0] != "#"]

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -155,8 +154,10 @@ def _field_names(cls: Any) -> Iterable[str]:
 
 
 def _is_foreign_network(value: Any) -> bool:
+    from equinox import Module  # slow to import, and most files hold no network
+
     is_ours = type(value).__module__.partition(".")[0] == "flowqmc"
-    return not is_ours and (isinstance(value, eqx.Module) or callable(value))
+    return not is_ours and (isinstance(value, Module) or callable(value))
 
 
 def _is_weight(leaf: Any) -> bool:

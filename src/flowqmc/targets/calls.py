@@ -4,7 +4,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -35,7 +35,10 @@ class Called(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class UserFunction(SentOnce):
-    """A function of one point, or of a batch if `vectorized`, that returns a pytree of arrays."""
+    """A function of one point, or of a batch if `vectorized`, that returns a pytree of arrays.
+
+    One that is known to be `written_in_jax` is spared plain calls, which compile every operation.
+    """
 
     function: Callable[[Any], Any]
     vectorized: bool = False
@@ -71,6 +74,9 @@ class UserFunction(SentOnce):
         """
         if self.recorded is not None and self._trace(probes, self.recorded) is self.recorded:
             return self, self(probes)
+        if self.written_in_jax and (recorded := self._steady_trace(probes)) is not None:
+            traced = replace(self, recorded=recorded)
+            return traced, traced(probes)
         plain, first = UserFunction(self.function, self.vectorized), rows_of(probes, slice(1))
         # A plain call comes first, so that any state is built from numbers and not from tracers.
         glance, uses_jax = pins.stages_programs(lambda: plain._try(first))
@@ -119,6 +125,11 @@ class UserFunction(SentOnce):
     def _trace(self, probes: Any, known: Trace | None = None) -> Trace | None:
         with jax.enable_x64(True):
             return trace(self._at_one_point, rows_of(probes, 0), known)
+
+    def _steady_trace(self, probes: Any) -> Trace | None:
+        """The trace, if a second one is the same."""
+        recorded = self._trace(probes)
+        return recorded if recorded and self._trace(probes, recorded) is recorded else None
 
     def _try(self, batch: Any) -> Called:
         """A call whose exception may be due to pinned data; if it is not, it will come again."""

@@ -19,7 +19,8 @@ from flowqmc.targets.parameters import Space
 from flowqmc.targets.tracing import chunk_size, in_chunks, over_rows
 
 _SENTINEL = -1e29  # log densities below this stand for zero
-_GRADIENT_CHUNK = 64
+_GRADIENT_CHUNK = 16
+_WORTH_OPTIMISING_SECONDS = 1e-5  # the search takes only a few thousand gradients
 _SECONDS_PER_COORDINATE = 1e-8
 _HOST_PRIOR_FACTOR = 5
 
@@ -226,7 +227,7 @@ class Model(SentOnce):
             at_one = jax.value_and_grad(lambda row: self.log_density(row, cuts, constants))
             return self.over_rows(at_one, u)
 
-        return jit(gradients)
+        return jit(gradients, rarely_run=self.seconds < _WORTH_OPTIMISING_SECONDS)
 
 
 def _is_positive(log_density: np.ndarray) -> np.ndarray:

@@ -13,7 +13,9 @@ from flowqmc.targets.calls import Called, UserFunction, rows_of
 from flowqmc.targets.model import Evaluation
 from flowqmc.targets.target import Target
 
-_BLOCK_ELEMENTS = 2**20
+MAX_OUTPUTS = 2_000_000
+
+_BLOCK_ELEMENTS = 2**19
 _SECONDS_PER_OUTPUT = 1e-8
 
 
@@ -113,6 +115,11 @@ class Integrand:
         layout = Layout.of(called.outputs, stem="f")
         if not layout.size:
             raise DensityError("f returns no numbers")
+        if layout.size > MAX_OUTPUTS:
+            raise DensityError(
+                f"f returns {layout.size:,} numbers, and the limit is {MAX_OUTPUTS:,}; integrate "
+                "them in parts, passing the first result's transport= to the later calls"
+            )
         log_volume = float(np.log(widths[widths > 0]).sum()) if plain_integral else None
         fixed = np.zeros(layout.size, bool)
         return cls(target.last_integrand, layout, point_layout, target.names, fixed, log_volume)
@@ -130,7 +137,9 @@ class Integrand:
 
     def row_blocks(self, wanted: np.ndarray) -> list[np.ndarray]:
         """The indices of the `wanted` rows, in blocks whose outputs take bounded memory."""
-        rows, step = np.flatnonzero(wanted), max(_BLOCK_ELEMENTS // self.layout.size, 8)
+        # A power of two, like the chunks of a compiled f, which would otherwise be padded.
+        step = 2 ** int(math.log2(max(_BLOCK_ELEMENTS // self.layout.size, 8)))
+        rows = np.flatnonzero(wanted)
         return [rows[start : start + step] for start in range(0, len(rows), step)]
 
     def points(self, evaluation: Evaluation, rows: Any) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Reading NumPyro and SciPy distributions as parameters."""
 
 import copy
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -116,8 +116,31 @@ class _Sampler:
 
     @cached_property
     def _block(self) -> Callable[[int], jax.Array]:
-        prior = self._prior
-        return jit(lambda seed: prior.sample(jax.random.key(seed), (PRIOR_CHUNK,)), rarely_run=True)
+        # NumPyro's own classes are whole as pytrees, so each family needs just one program.
+        if all(type(part).__module__.startswith("numpyro.") for part in _parts(self._prior)):
+            return partial(_shared_block(), self._prior)
+        return jit(partial(_block, self._prior), rarely_run=True)
+
+
+def _block(prior: Any, seed: int) -> jax.Array:
+    return prior.sample(jax.random.key(seed), (PRIOR_CHUNK,))
+
+
+@cache
+def _shared_block() -> Callable[[Any, int], jax.Array]:
+    return jit(_block, rarely_run=True)
+
+
+def _parts(prior: Any) -> Iterator[Any]:
+    """A distribution, and the distributions and transforms that it is built from."""
+    from numpyro.distributions import Distribution
+    from numpyro.distributions.transforms import Transform
+
+    yield prior
+    for value in vars(prior).values():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, Distribution | Transform):
+                yield from _parts(item)
 
 
 def _from_scipy(name: str, prior: Any) -> Parameter:

@@ -1,7 +1,7 @@
 """The public description of a distribution to integrate over."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -137,6 +137,8 @@ class Target:
     def _adapted(cls, adapted: Adapted, nan_is_zero: bool) -> "Target":
         target = cls.__new__(cls)
         target._set_up(adapted.space, adapted.function, None, (), False, nan_is_zero)
+        in_jax = UserFunction(adapted.function, written_in_jax=True)
+        target.model = replace(target.model, function=in_jax)
         target.variables = adapted.variables
         return target
 

@@ -1,5 +1,7 @@
 """A flow on the few directions in which a whitened density is not Gaussian."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import equinox as eqx
@@ -8,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from flowqmc.fields.discrete import DiscreteMap
+from flowqmc.targets.compiling import fast_options
 from flowqmc.targets.tracing import chunk_size, in_chunks
+
+_BLOCKS_PER_CALL = 4
 
 
 class LatentFlow(eqx.Module):
@@ -33,7 +38,9 @@ class LatentFlow(eqx.Module):
 
         The sign leaves out that of the fixed matrix, so it is negative only in a fold.
         """
-        z, determinant = in_chunks(lambda rows: _forward(self, rows), y, self._chunk)
+        z, determinant = in_chunks(
+            partial(_compiled_forward(), self), y, _BLOCKS_PER_CALL * self._block
+        )
         with np.errstate(divide="ignore"):
             log_size = np.log(np.abs(determinant))
         return (
@@ -46,7 +53,7 @@ class LatentFlow(eqx.Module):
         """The preimages of `z`, for diagnostics."""
         y = np.linalg.solve(np.asarray(self.matrix, float), (z - np.asarray(self.offset)).T).T
         moved = y[:, : self.active]
-        moved[:] = in_chunks(lambda rows: _inverse(self.steps, rows), moved, self._chunk)
+        moved[:] = in_chunks(partial(_inverse, self.steps), moved, self._block)
         return y
 
     @property
@@ -55,15 +62,21 @@ class LatentFlow(eqx.Module):
         return (len(self.steps.times) - 1) * (1e-7 + 4e-9 * self.active**2)
 
     @property
-    def _chunk(self) -> int:
-        return chunk_size(self.active**2)
+    def _block(self) -> int:
+        """The batch whose hidden units and Jacobians stay in the cache."""
+        return chunk_size(16 * self.active**2)
 
 
-@eqx.filter_jit
 def _forward(flow: LatentFlow, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Several blocks in one call, because a call of its own would cost as much as a block."""
     with jax.default_matmul_precision("highest"):
-        z, determinants = flow(jnp.asarray(y))
-    return z, determinants.prod(axis=0)
+        z, determinants = jax.lax.map(flow, y.reshape(_BLOCKS_PER_CALL, -1, y.shape[1]))
+    return z.reshape(y.shape), determinants.prod(axis=1).ravel()
+
+
+@cache
+def _compiled_forward() -> Callable[[LatentFlow, np.ndarray], tuple[jax.Array, jax.Array]]:
+    return eqx.filter_jit(_forward, compiler_options=fast_options())
 
 
 @eqx.filter_jit

@@ -2,18 +2,23 @@
 
 import heapq
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from flowqmc.bijections.base import Base
-from flowqmc.bijections.triangular import standard_log_prob
+from flowqmc.bijections.triangular import row_sums, standard_log_prob
 from flowqmc.points import PointSet
 from flowqmc.storage.format import Saveable
-from flowqmc.transport.latent_flow import LatentFlow
 from flowqmc.transport.mixture import Mixture
 
-_FARTHEST = 1e100  # points beyond this get no weight, so that their squares stay finite
+if TYPE_CHECKING:
+    from flowqmc.transport.latent_flow import LatentFlow
+
+RUNAWAY = 1e80
+"""A chart that reaches this far with its own mass has chased a divergent integral."""
+
+_FARTHEST = 1e20 * RUNAWAY  # points beyond this get no weight, so that their squares stay finite
 _SECONDS_PER_COORDINATE = 1.5e-8
 
 
@@ -25,6 +30,7 @@ class Mapped(NamedTuple):
     sign: np.ndarray | float
     latent: np.ndarray
     log_base: np.ndarray
+    distance: np.ndarray  # from the origin
     narrowing: np.ndarray  # the log of the chart's volume at its centre over that at the point
 
     def log_weights(self, log_density: np.ndarray) -> np.ndarray:
@@ -45,7 +51,7 @@ class Chart:
 
     base: Base
     depth: int
-    flow: LatentFlow | None = None
+    flow: "LatentFlow | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,9 +140,10 @@ class Transport(Saveable):
             log_factor = log_jacobian + log_flow - log_base + chart.depth * np.log(2)
             if len(self.charts) > 1:
                 log_factor += self.mixture.log_responsibilities(points)[index]
-            log_factor[~(np.abs(points) @ np.ones(self.dim) < _FARTHEST)] = -np.inf
+            distance = row_sums(np.abs(points))
+            log_factor[~(distance < _FARTHEST)] = -np.inf
             narrowing = component.forward(np.zeros((1, self.dim)))[1] - log_jacobian
-        return Mapped(points, log_factor, sign, latent, log_base, narrowing)
+        return Mapped(points, log_factor, sign, latent, log_base, distance, narrowing)
 
     def pull(self, index: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The base points that one chart sends to `points`, and the log Jacobian of that step."""

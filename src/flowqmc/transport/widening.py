@@ -4,27 +4,35 @@ import numpy as np
 from scipy import optimize, special
 
 from flowqmc.bijections.base import Base, BaseName
+from flowqmc.bijections.triangular import standard_log_prob
 from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs, log_sum_exp
 
-_POINTS = 4096
+_EXACT = 1e-3  # log weights that differ by less have no tail to lighten
 _LARGEST_TAIL = 1.2
 _POWER = 3.0  # far above the variance's 1, so that rare large weights decide
 _LOG_CEILING = float(np.log(40.0))
 _POWER_PAST_CEILING = 1.0
 
 
-def fitted_bases(transport: Transport, draws: Draws, kind: BaseName) -> list[Base]:
-    """For each chart, the base under which the weights of `draws` are the least often large."""
+def fitted_bases(transport: Transport, draws: Draws, kind: BaseName, size: int) -> list[Base]:
+    """For each chart, the base under which the weights of `draws` are the least often large.
+
+    It is fitted to at most `size` of them.
+    """
     bases = []
     for index, log_share in enumerate(transport.mixture.log_responsibilities(draws.points)):
-        piece = draws.times(log_share).thinned(_POINTS)
+        piece = draws.times(log_share).thinned(size)
         latent, log_jacobian = transport.pull(index, piece.points)
         log_density = piece.log_density + log_jacobian - piece.log_mass
         usable = np.isfinite(log_density) & (np.abs(latent) < 1e6).all(axis=1)
         if usable.sum() < 4 * transport.dim:
             bases.append(exploring_base(transport.dim))
+        elif (
+            kind == "normal" and np.ptp((log_density - standard_log_prob(latent))[usable]) < _EXACT
+        ):
+            bases.append(Base.standard(kind, transport.dim))
         else:
             piece = Draws(latent[usable], log_density[usable], piece.log_weights[usable])
             bases.append(_lightest_tailed(piece, kind))
@@ -34,6 +42,11 @@ def fitted_bases(transport: Transport, draws: Draws, kind: BaseName) -> list[Bas
 def exploring_base(dim: int) -> Base:
     """A base that reaches well into the tails, and still keeps about half of its points useful."""
     return Base("normal", np.ones(dim), np.full(dim, (0.6 / np.sqrt(dim)) ** 0.5))
+
+
+def far_base(dim: int) -> Base:
+    """A base whose thousands of points reach as far as millions of the exploring one's."""
+    return Base("normal", np.full(dim, 1 + 1.2 / max(dim, 4)), 1.1 * exploring_base(dim).tail)
 
 
 def _lightest_tailed(piece: Draws, kind: BaseName) -> Base:

@@ -14,6 +14,7 @@ from numpyro.infer import init_to_sample
 from numpyro.infer.util import log_density
 
 from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, Adapted, Batch, Variables, resampler
+from flowqmc.targets.compiling import jit
 from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.priors import supported_on
 
@@ -23,17 +24,11 @@ Sites = dict[str, dict[str, Any]]
 def adapt(model: Callable[[], Any]) -> Adapted:
     """One parameter for each latent site of a model that takes no arguments."""
     with jax.enable_x64(True):
-        sites = _latent(_prior_trace(model, jax.random.key(0)))
-        if not sites:
+        parameters, shapes, dependent = _survey(model)
+        if not parameters:
             raise ValueError("the model has no latent sample sites")
-        parameters = {name: _parameter(name, site) for name, site in sites.items()}
-        joint = _Joint(model, tuple(sites), _with_dependent_support(model, sites))
-        shapes = {name: parameter.shape for name, parameter in parameters.items()}
-        for name in joint.dependent:
-            shape = biject_to(sites[name]["fn"].support).inverse_shape(shapes[name])
-            parameters[name] = supported_on(name, constraints.real, shape)
-        keys = jax.random.split(jax.random.key(0), PRIOR_DRAWS)
-        draws = jax.jit(jax.vmap(joint.prior_draw))(keys)
+        joint = _Joint(model, tuple(parameters), dependent)
+        draws = jit(joint.prior_draws, rarely_run=True)(0)
     for name, parameter in parameters.items():
         parameters[name] = replace(parameter, sample=resampler(np.asarray(draws[name])))
     variables = Variables(shapes, joint.to_space) if joint.dependent else None
@@ -76,8 +71,9 @@ class _Joint:
             "derived": OrderedDict((name, sites[name]["value"]) for name in derived),
         }
 
-    def prior_draw(self, key: jax.Array) -> dict[str, Any]:
-        return self._in_space(_prior_trace(self.model, key))
+    def prior_draws(self, seed: int) -> dict[str, Any]:
+        keys = jax.random.split(jax.random.key(seed), PRIOR_DRAWS)
+        return jax.vmap(lambda key: self._in_space(_prior_trace(self.model, key)))(keys)
 
     def to_space(self, draws: Batch) -> Batch:
         with jax.enable_x64(True):
@@ -91,27 +87,37 @@ class _Joint:
         return values
 
 
-def _parameter(name: str, site: dict[str, Any]) -> Parameter:
+def _survey(
+    model: Callable[[], Any],
+) -> tuple[dict[str, Parameter], dict[str, tuple[int, ...]], frozenset[str]]:
+    """The latent sites as parameters, their shapes, and those whose support depends on others.
+
+    Nothing that depends on a latent value is run, and just such arrays become tracers.
+    """
+    parameters, shapes, dependent = {}, {}, set()
+
+    def look(seed: jax.Array) -> None:
+        with jax.ensure_compile_time_eval():
+            for name, site in _latent(_prior_trace(model, jax.random.key(seed))).items():
+                support, shapes[name] = site["fn"].support, np.shape(site["value"])
+                if any(isinstance(x, Tracer) for x in jax.tree.leaves(support)):
+                    dependent.add(name)
+                parameters[name] = _parameter(name, support, shapes[name], name in dependent)
+
+    jax.eval_shape(look, 0)
+    return parameters, shapes, frozenset(dependent)
+
+
+def _parameter(name: str, support: Any, shape: tuple[int, ...], is_dependent: bool) -> Parameter:
     try:
-        return supported_on(name, site["fn"].support, np.shape(site["value"]))
+        if is_dependent and not support.is_discrete:
+            return supported_on(name, constraints.real, biject_to(support).inverse_shape(shape))
+        return supported_on(name, support, shape)
     except NotImplementedError:
         raise ValueError(
-            f"site {name!r} has the support {site['fn'].support}, which NumPyro cannot map to "
-            "real coordinates; reparameterise it"
+            f"site {name!r} has the support {support}, which NumPyro cannot map to real "
+            "coordinates; reparameterise it"
         ) from None
-
-
-def _with_dependent_support(model: Callable[[], Any], sites: Sites) -> frozenset[str]:
-    """Under `vmap`, just the arrays that depend on a latent value become tracers."""
-    found = set()
-
-    def look(values: dict[str, Any]) -> None:
-        for name, site in _latent(_trace_at(model, values)).items():
-            if any(isinstance(x, Tracer) for x in jax.tree.leaves(site["fn"].support)):
-                found.add(name)
-
-    jax.vmap(look)({name: np.asarray(site["value"])[None] for name, site in sites.items()})
-    return frozenset(found)
 
 
 def _prior_trace(model: Callable[[], Any], key: jax.Array) -> Sites:
