@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 from flowqmc.fields.descent import ADAM, descend
 from flowqmc.fields.networks import ResidualNetwork, mish
@@ -83,20 +84,22 @@ def test_weight_decay_spares_matrices_behind_stop_gradient():
 
 
 def test_soap_beats_adam_at_regression_on_correlated_inputs():
-    rng = np.random.default_rng(0)
-    mixing = np.logspace(0, -3, 8)[:, None] * np.linalg.qr(rng.normal(size=(8, 8)))[0]
-
-    def loss(w, key, target):
+    def loss(w, key, problem):
+        mixing, target = problem
         return jnp.mean((jax.random.normal(key, (64, 8)) @ mixing @ (w - target)) ** 2)
 
-    target, options = jnp.float32(rng.normal(size=(8, 4))), {"steps": 500, "learning_rate": 0.05}
-    soap, adam = (
-        np.linalg.norm(
-            descend(0 * target, loss, target, seed=0, optimizer=o, **options)[0] - target
-        )
-        for o in (SOAP, ADAM)
-    )
-    assert soap < adam
+    def log_ratio_of_losses(seed):
+        # Under much worse conditioning, both are left with the directions that neither has begun.
+        rng = np.random.default_rng(seed)
+        mixing = np.logspace(0, -1.5, 8)[:, None] * np.linalg.qr(rng.normal(size=(8, 8)))[0]
+        mixing, target = problem = np.float32(mixing), np.float32(rng.normal(size=(8, 4)))
+        options = {"seed": seed, "steps": 500, "learning_rate": 0.05}
+        fits = (descend(0 * target, loss, problem, optimizer=o, **options)[0] for o in (SOAP, ADAM))
+        soap, adam = (np.sum((mixing @ (np.asarray(w) - target)) ** 2) for w in fits)
+        return np.log(adam / soap)
+
+    gains = [log_ratio_of_losses(seed) for seed in range(12)]
+    assert np.mean(gains) - 3 * stats.sem(gains) > np.log(3)
 
 
 @pytest.mark.parametrize(("base", "kurtosis"), [("normal", 3), ("logistic", 4.2)])

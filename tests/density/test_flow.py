@@ -29,8 +29,14 @@ def flow():
 
 
 def test_the_fit_is_close_to_the_weighted_distribution(flow):
-    x, log_q = flow.sample(4096, with_log_prob=True)
-    assert np.mean(log_q - true_log_prob(x)) < 0.08  # ignoring the weights would give 0.2
+    # From true draws: under the flow's own, a few in its tails make the mean erratic.
+    rng = np.random.default_rng(1)
+    a = rng.beta(2, 2, 8192)
+    x = np.column_stack([a, rng.lognormal(np.cos(6 * a), 0.3)])
+    excess = true_log_prob(x) - flow.log_prob(x)
+    # A network this small leaves 0.025, which varies by 0.003 between data sets. Ignoring the
+    # weights would add 0.125.
+    assert excess.mean() < 0.025 + 4 * np.hypot(0.003, stats.sem(excess))
 
 
 def test_the_density_is_normalised(flow):

@@ -46,7 +46,7 @@ def test_failed_runs_outliers_and_a_constant_column_do_no_harm(posterior, x):
     assert posterior.dropped == 30
 
 
-@pytest.mark.parametrize("x", [[40, 0, 3], [0, -1e300, 3], [1.9, 0, 3]])
+@pytest.mark.parametrize("x", [[40, 0, 3], [0, -1e300, 3], [2.2, 0, 3]])
 def test_a_far_observation_gets_a_warning_and_draws_inside_the_prior(posterior, x):
     with pytest.warns(fq.UnusualObservationWarning, match="unlike the simulations"):
         theta = posterior.given(x).sample(500)

@@ -13,7 +13,7 @@ from flowqmc.density.solver import Solver
 from flowqmc.fields.gated import GatedNetwork
 from flowqmc.fields.networks import Linear
 
-MATRIX = np.array([[0.3, -1.0], [0.7, -0.8]])
+MATRIX = np.array([[0.6, -2.0], [1.4, -1.6]])  # large enough that RK4 errs by more than rounding
 
 
 class Turn(eqx.Module):
@@ -30,11 +30,11 @@ def test_each_rule_converges_at_its_order(stepper, order):
     def error(steps):
         return np.abs(Solver(Turn(), steps, stepper).forward(np.eye(2)).T - linalg.expm(MATRIX))
 
-    assert np.log2(error(8).max() / error(16).max()) > order - 0.5
+    assert np.log2(error(5).max() / error(10).max()) > order - 0.5
 
 
 def test_the_jacobian_of_a_linear_flow_is_that_of_its_steps_both_ways():
-    solver, z = Solver(Turn(), 3, "heun"), np.random.default_rng(0).normal(size=(1100, 2))
+    solver, z = Solver(Turn(), 6, "heun"), np.random.default_rng(0).normal(size=(1100, 2))
     steps = solver.forward(np.eye(2))
     y, log_jacobian = solver.forward_with_log_jacobian(z)
     back, log_jacobian_back = solver.inverse_with_log_jacobian(y)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from flowqmc.execution import Runner
+from flowqmc.targets.compiling import fast_options
 
 _CPU_BATCH = 256  # keeps a network's activations in the cache
 _ACCELERATOR_BATCH = 8192
@@ -21,6 +22,11 @@ def batch_size(passes: int = 1) -> int:
     """The rows in a batch on this device, if each takes this many `passes` through a network."""
     size = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
     return size if passes == 1 else max(min(size // 4, 4 * size // passes), 1)
+
+
+def has_long_rows(rows: Any) -> bool:
+    """Whether these rows are so long that padding a batch of them costs more than compiling."""
+    return any(math.prod(leaf.shape[1:]) > _LONG_ROW for leaf in jax.tree.leaves(rows))
 
 
 class Batched:
@@ -35,7 +41,8 @@ class Batched:
         leaves, structure = jax.tree.flatten(model)
         arrays, others = eqx.partition(leaves, eqx.is_array)
         with jax.enable_x64(False):
-            self._call = partial(_call, function, structure, tuple(others), jax.device_put(arrays))
+            arrays = jax.device_put(arrays)
+        self._call = partial(_compiled_call(), function, structure, tuple(others), arrays)
         self._size = size
 
     @property
@@ -70,8 +77,8 @@ def on_all_cores(function: Callable[[Any], Any], rows: Any, share: int) -> Any:
 def in_batches(function: Callable[..., Any], model: Any, rows: Any, passes: int = 1) -> Any:
     """`function(model, row)` for each of the `rows`, compiled and on all cores."""
     size = batch_size(passes)
-    if any(math.prod(leaf.shape[1:]) > _LONG_ROW for leaf in jax.tree.leaves(rows)):
-        size = 1 if _count(rows) == 1 else size // 8 or 1  # padding costs more than compiling
+    if has_long_rows(rows):
+        size = 1 if _count(rows) == 1 else math.ceil(size / 8)
     batched = Batched(_for_each, (function, model), size)
     return on_all_cores(batched, rows, batched.share)
 
@@ -80,7 +87,11 @@ def _for_each(bound: tuple[Callable[..., Any], Any], batch: Any) -> Any:
     return jax.vmap(partial(*bound))(batch)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@cache
+def _compiled_call() -> Any:
+    return jax.jit(_call, static_argnums=(0, 1, 2), compiler_options=fast_options())
+
+
 def _call(function: Any, structure: Any, others: tuple, arrays: list, *arguments: Any) -> Any:
     return function(structure.unflatten(eqx.combine(arrays, list(others))), *arguments)
 

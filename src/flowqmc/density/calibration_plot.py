@@ -1,5 +1,6 @@
 """The picture of a calibration check."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import stats
 if TYPE_CHECKING:
     from flowqmc.density.calibration import Calibration
 
-_MOST_LABELS = 10
+_MOST_LABELS, _LEGEND_COLUMNS = 10, 3
 
 
 def calibration_figure(calibration: "Calibration") -> Figure:
@@ -24,7 +25,17 @@ def calibration_figure(calibration: "Calibration") -> Figure:
     excess = np.mean(calibration.ranks <= levels[:, None, None], axis=1) - levels[:, None]
     lines = left.plot(levels, excess, linewidth=1.2)
     if len(lines) <= _MOST_LABELS:
-        legend = left.legend(lines, calibration.names, fontsize="small", ncols=2, frameon=False)
+        bottom, top = left.get_ylim()
+        rows = math.ceil(len(lines) / _LEGEND_COLUMNS)
+        left.set_ylim(bottom, top + 0.08 * rows * (top - bottom))  # room for the legend
+        legend = left.legend(
+            lines,
+            calibration.names,
+            loc="upper center",
+            ncols=_LEGEND_COLUMNS,
+            fontsize="small",
+            frameon=False,
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
     left.set(
@@ -35,7 +46,8 @@ def calibration_figure(calibration: "Calibration") -> Figure:
 
     right.fill_between(levels, lower, upper, color="0.88", label="99% range if calibrated")
     right.plot(levels, calibration.coverage(levels), color="black", label=f"{n} simulations")
-    right.text(0.97, 0.05, "overconfident", ha="right", color="0.4", transform=right.transAxes)
+    hint = "below the band:\noverconfident"
+    right.text(0.97, 0.05, hint, ha="right", color="0.4", transform=right.transAxes)
     right.legend(frameon=False, loc="upper left")
     right.set(
         title="Expected coverage",

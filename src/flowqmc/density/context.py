@@ -9,7 +9,8 @@ from flowqmc.density.warp import Warp, median_and_spread
 
 LARGEST_FEATURE = 20.0
 
-_FITTING_ROWS = 2048
+_FITTING_ROWS, _FEW_ROWS = 2048, 256
+_FITTING_ELEMENTS = 2**22
 _WILD = 1e5  # a value this many times farther out than the usual ones sets no scale
 _CHUNK_ELEMENTS = 2**16  # stays in the cache
 
@@ -49,13 +50,14 @@ class ContextScaler:
     @classmethod
     def columnwise(cls, context: np.ndarray) -> "ContextScaler":
         """One robustly standardised feature for each column."""
-        table = some_rows(context.reshape(len(context), -1), _FITTING_ROWS).astype(float)
+        rows = int(np.clip(_FITTING_ELEMENTS // context[0].size, _FEW_ROWS, _FITTING_ROWS))
+        table = some_rows(context.reshape(len(context), -1), rows).astype(float)
         return cls(context.shape[1:], np.arange(table.shape[1]), Warp.robust(table))
 
     @classmethod
     def shared(cls, context: np.ndarray) -> "ContextScaler":
         """One centre and scale for all elements, so that a series or an image keeps its form."""
-        elements = some_rows(context, 256).reshape(-1, 1).astype(float)
+        elements = some_rows(context, _FEW_ROWS).reshape(-1, 1).astype(float)
         return cls(context.shape[1:], None, Warp.robust(elements))
 
     def __call__(self, context: np.ndarray) -> np.ndarray:

@@ -169,7 +169,7 @@ class ConditionalGaussian:
 def network_inputs(features: np.ndarray, regression: Regression, linear: bool) -> np.ndarray:
     if not linear:
         return features
-    return np.hstack([features @ regression.directions, features], dtype=np.float32)
+    return np.hstack([regression.predictions(features), features], dtype=np.float32)
 
 
 def embed(embedding: Any, inputs: Array) -> Array:

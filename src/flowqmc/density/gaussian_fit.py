@@ -38,7 +38,7 @@ _LEARNING_RATE = 1e-2
 
 @dataclass(frozen=True, eq=False)
 class GaussianFit:
-    """A Gaussian, with the rows that it was fitted to: the user's, followed by any emulated ones."""
+    """A Gaussian, with the rows that it was fitted to: the user's, and then any emulated ones."""
 
     gaussian: ConditionalGaussian
     inputs: np.ndarray

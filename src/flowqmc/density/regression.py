@@ -16,10 +16,7 @@ _ROWS_PER_CORRELATED_COLUMN = 5
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """y ~ N(intercept + features @ slopes, factor factorᵀ). With no features it only whitens.
-
-    `features @ directions` are the predictions, decorrelated and scaled to about unit size.
-    """
+    """y ~ N(intercept + features @ slopes, factor factorᵀ). With no features it only whitens."""
 
     intercept: np.ndarray
     slopes: np.ndarray
@@ -58,7 +55,11 @@ class Regression:
         )
 
     def mean(self, features: np.ndarray) -> np.ndarray:
-        return self.intercept + features @ self.slopes
+        return self.intercept + _product(features, self.slopes)
+
+    def predictions(self, features: np.ndarray) -> np.ndarray:
+        """The means, decorrelated and scaled to about unit size."""
+        return _product(features, self.directions)
 
     def residuals(self, features: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The whitened residuals."""
@@ -80,6 +81,13 @@ def pooling_matrix(features: np.ndarray, y: np.ndarray) -> np.ndarray:
     noise = np.mean(np.diff(ordered, axis=0) ** 2, axis=0) / 2
     matrix = (slopes / (noise + 1e-6)).T
     return np.linalg.qr(matrix)[0]  # the same sums, mixed to a size that suits ridge regression
+
+
+def _product(features: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """In parts, because NumPy would first copy all the float32 features to float64."""
+    return np.concatenate(
+        [part @ matrix for part in np.array_split(features, 1 + len(features) // ENOUGH_ROWS)]
+    )
 
 
 def _ridge_slopes(features: np.ndarray, y: np.ndarray, n: float) -> np.ndarray:

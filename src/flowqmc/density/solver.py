@@ -111,10 +111,10 @@ class _Program:
         self.steps, self.share = steps, max(self._differentiate.share, batch_size())
 
     def travel(self, x: np.ndarray, start: int, end: int, substeps: int = 1) -> np.ndarray:
-        return self._travel(x, np.int32([start, end, self.steps]) * np.int32(substeps))
+        return self._travel(x, substeps * np.array([start, end, self.steps], np.int32))
 
     def step_with_jacobians(self, i: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._differentiate(x, np.int32([i, i + 1, self.steps]))
+        return self._differentiate(x, np.array([i, i + 1, self.steps], np.int32))
 
     def forward_with_log_jacobian(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         total = np.zeros(len(x))
@@ -131,11 +131,14 @@ class _Program:
         return x, total
 
     def _invert_step(self, i: int, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The reversed step undoes all but a sliver of a step, so it often needs no correction."""
-        step = partial(self.step_with_jacobians, i)
-        x, log_jacobian, solved = find_preimages(
-            step, ends, self.travel(ends, i + 1, i), _QUICK_TRIALS
-        )
+        """The starts of step `i`, and its log Jacobian there.
+
+        The reversed step undoes all but a sliver of a step, and a round trip measures that sliver.
+        Most guesses are then so good that the one Jacobian which the density needs confirms them.
+        """
+        step, guesses = partial(self.step_with_jacobians, i), self.travel(ends, i + 1, i)
+        guesses += guesses - self.travel(self.travel(guesses, i, i + 1), i + 1, i)
+        x, log_jacobian, solved = find_preimages(step, ends, guesses, _QUICK_TRIALS)
         if not solved.all():  # the step is stiff here, as on the ridge between two modes
             guesses = self.travel(ends[~solved], i + 1, i, _SUBSTEPS)
             x[~solved], log_jacobian[~solved], _ = find_preimages(
@@ -176,8 +179,8 @@ class _Stepper(eqx.Module):
             slope = self.field(start + time * h, x + lookahead * h * slope, self.context)
             return (slope, total + weight * slope), None
 
-        rows = np.float32([times, (0, *lookaheads), weights]).T
-        return x + h * jax.lax.scan(stage, (jnp.zeros_like(x),) * 2, rows)[0][1]
+        rows, zero = jnp.array([times, (0, *lookaheads), weights]).T, jnp.zeros_like(x)
+        return x + h * jax.lax.scan(stage, (zero, zero), rows)[0][1]
 
 
 def _backward(solver: tuple[Any, StepperName, Array], row: tuple[Array, Array]) -> Array:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import optax
 
+from flowqmc.density.batches import has_long_rows
 from flowqmc.fields.descent import History, Model
 from flowqmc.fields.soap import SOAP
 from flowqmc.fields.training import VALIDATION_BATCH, RowLoss, Rows, train_on_rows
@@ -16,7 +17,7 @@ from flowqmc.progress import Progress
 
 _VALIDATIONS = 20
 _PATIENCE = 8
-_HARMLESS_EPOCHS = 40
+_MANY_ROWS, _FEW_PASSES = 20_000, 40
 _FEWEST_BATCHES = 4
 _OVERFIT_BEFORE = 0.4  # a best model this early in the schedule shows overfitting
 _EMA = 0.998
@@ -80,13 +81,15 @@ class Trainer:
         clip: bool = False,
     ) -> tuple[Model, History]:
         """Train under each weight decay in turn until one does not overfit; return the best."""
-        # Whole batches compile once, and repeats give a small set more draws of the noise.
-        batches = max(math.ceil(len(self.held) / VALIDATION_BATCH), _FEWEST_BATCHES)
-        held = np.resize(self.held, batches * VALIDATION_BATCH)
+        held = self.held
+        if not has_long_rows(context):
+            # Whole batches compile once, and repeats give a small set more draws of the noise.
+            batches = max(math.ceil(len(held) / VALIDATION_BATCH), _FEWEST_BATCHES)
+            held = np.resize(held, batches * VALIDATION_BATCH)
         rows = self._rows(y, context, self.kept, _FARTHEST_TRAINED if clip else np.inf)
         held_out = self._rows(y, context, held, _FARTHEST_VALIDATED if clip else np.inf)
-        # With few passes over the rows, an early stall is the noise of a high learning rate.
-        may_overfit = steps * self.batch_size > _HARMLESS_EPOCHS * len(self.kept)
+        # In a few passes over many rows, an early stall is only the noise of a high learning rate.
+        may_overfit = len(self.kept) < max(_MANY_ROWS, steps * self.batch_size / _FEW_PASSES)
         fits = []
         for weight_decay in weight_decays:
             fits.append(
