@@ -31,7 +31,7 @@ from flowqmc.weights import effective_size, systematic_resample
 
 _DRAWS_PER_CONTEXT = 2
 _PROBED_CONTEXTS = 8
-_CALIBRATING_ROWS = 256
+_FEWEST_CALIBRATING_ROWS, _CALIBRATING_SHARE = 256, 0.025
 _NOVELTY_ROWS = 3072
 _TYPICAL_ROWS = 2**14
 
@@ -149,7 +149,9 @@ def _fit_conditional(
 
     some = rng.permutation(len(data.x))[:_NOVELTY_ROWS]
     novelty = NoveltyCheck.fit(inputs[some], gaussian.embedded(inputs[some]))
-    rows = np.concatenate([trainer.held, some])[:_CALIBRATING_ROWS]
+    # A larger fit is held to a finer standard: more rows reveal a smaller overconfidence.
+    count = max(_FEWEST_CALIBRATING_ROWS, int(_CALIBRATING_SHARE * len(data.x)))
+    rows = np.concatenate([trainer.held, some])[:count]
     contexts = joint.network.features(inputs[rows], summaries[rows])
     solver = _solver(joint.field, [*contexts[:_PROBED_CONTEXTS]], data.box.dim, method, rng)
     held = rows[: len(trainer.held)]
