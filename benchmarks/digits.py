@@ -133,8 +133,10 @@ def write_curves(flows, results, path):
         losses.plot(history.steps, history.validation_loss / history.validation_loss[0])
         quality.semilogx(*np.transpose(results[name]["curve"])[1:], "o-")
         errors.loglog(EVALUATIONS, results[name]["sampling_errors"], "o-", label=name)
-    losses.set(xlabel="optimiser steps", ylabel="relative validation loss")
+    losses.set(xlabel="optimiser steps", ylabel="validation loss, relative to its first")
+    losses.set_ylim(top=1.05)  # an overfitted run would flatten the others
     quality.set(xlabel="CPU seconds of training", ylabel="Fréchet distance")
+    quality.xaxis.set_major_formatter("{x:g}")
     errors.set(xlabel="function evaluations (midpoint)", ylabel="RMS pixel error of a sample")
     errors.set_xticks(EVALUATIONS, map(str, EVALUATIONS))
     errors.minorticks_off()
