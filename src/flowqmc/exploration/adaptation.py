@@ -7,6 +7,7 @@ import numpy as np
 
 from flowqmc.execution import one_blas_thread
 from flowqmc.exploration import mixture_fit
+from flowqmc.exploration.arms import missed_arms
 from flowqmc.exploration.mixture_fit import misfit, needed_size
 from flowqmc.points import cube_points
 from flowqmc.targets.density import LogDensity, is_costly
@@ -21,6 +22,9 @@ _MOST_ROUNDS = 40
 _POOLED_ROUNDS = 5
 _STALE_ROUNDS = 6
 _SETTLING_SHARE = 0.03
+_MOST_ARM_SEARCHES = 3
+_MOST_NEW_ARMS = 4
+_RARE_WEIGHT = 30.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Aims:
     fewest_charts: int
     most_charts: int
     curve_above: float  # the misfit from which a component may be more than affine
+    negligible_mass: float  # a share that may be left uncovered
 
 
 @dataclass
@@ -46,14 +51,23 @@ class Adaptation:
     misfit: float = math.inf  # measured on draws that the mixture was not fitted to
     settled: bool = False
     unsplit: Mixture | None = None  # the mixture as it was before any component was split
+    _armless: Mixture | None = None
+    _arm_searches: int = 0
+    _first_pooled: int = 0
     _pooled: tuple[int, Draws] | None = None
 
     @property
     def draws(self) -> Draws:
         """The recent rounds as one weighted sample."""
         if self._pooled is None or self._pooled[0] != len(self.rounds):
-            self._pooled = len(self.rounds), Draws.pooled(self.rounds[-_POOLED_ROUNDS:])
+            recent = (self.rounds[self._first_pooled :] or self.rounds)[-_POOLED_ROUNDS:]
+            self._pooled = len(self.rounds), Draws.pooled(recent)
         return self._pooled[1]
+
+    @property
+    def found_arms(self) -> bool:
+        """Whether any tail was seen to bend away from the mixture."""
+        return self._armless is not None
 
     def run(self, patience: int = _MOST_ROUNDS) -> None:
         """Iterate until the misfit meets the aim or stalls, or for `patience` poor rounds."""
@@ -83,7 +97,8 @@ class Adaptation:
                 if may_split:
                     stalls = 0
                     continue
-            if self.settled:
+            if self.settled and not self._add_arms():
+                self._absorb_arms()
                 return
 
     def step(self) -> bool:
@@ -136,6 +151,39 @@ class Adaptation:
                 return True
         return False
 
+    def _add_arms(self) -> bool:
+        """Give a component to each tail that bends away from the mixture; say if there was any."""
+        room = min(self.aims.most_charts - len(self.mixture), _MOST_NEW_ARMS)
+        if room < 1 or self._arm_searches == _MOST_ARM_SEARCHES or self.misfit < mixture_fit.EXACT:
+            return False
+        self._arm_searches += 1
+        transport = exploring(self.mixture)
+        arms = missed_arms(self.density, transport, self.draws, self.aims.negligible_mass)[:room]
+        if arms:
+            self._armless = self._armless or self.mixture
+            self.mixture = Mixture.of(
+                [*self.mixture.components, *(arm.gaussian for arm in arms)],
+                np.append(self.mixture.log_masses, np.log([arm.mass for arm in arms])),
+            )
+            # The earlier rounds never went there, and would dilute what the next ones find.
+            self.settled, self._first_pooled = False, len(self.rounds)
+        return bool(arms)
+
+    def _absorb_arms(self) -> None:
+        """Now that there are draws of the arms, the earlier components may bend to follow them."""
+        if self._armless is None or len(self._armless) >= len(self.mixture):
+            return
+        with one_blas_thread():
+            rival = mixture_fit.refit(self._armless, self.draws, self.aims.curve_above)
+        if self.is_covered_by(exploring(rival)):
+            self.mixture = rival
+
+    def is_covered_by(self, transport: Transport) -> bool:
+        """Whether even a short run of `transport` would reach all but a speck of the draws."""
+        draws = self.draws
+        missed = transport.missed_mass(draws.thinned(8192), draws.log_mass, _RARE_WEIGHT)
+        return missed < self.aims.negligible_mass
+
     def _round_size(self) -> int:
         dim, charts = self.mixture.dim, len(self.mixture)
         if is_costly(self.density):
@@ -151,13 +199,16 @@ class Adaptation:
         return 2 ** round(math.log2(wanted))
 
 
+def exploring(mixture: Mixture, cuts: np.ndarray | None = None) -> Transport:
+    """The components under heavy-tailed bases."""
+    return Transport.over(mixture, [exploring_base(mixture.dim)] * len(mixture), cuts)
+
+
 def explore_charts(
     density: LogDensity, mixture: Mixture, n: int, rng: np.random.Generator
 ) -> list[Draws]:
     """About `n` points in all from heavy-tailed versions of the components, one batch for each."""
-    return sample_charts(
-        density, Transport.over(mixture, [exploring_base(mixture.dim)] * len(mixture)), n, rng
-    )
+    return sample_charts(density, exploring(mixture), n, rng)
 
 
 def sample_charts(

@@ -89,12 +89,9 @@ class Exploration:
             points, heights = map(np.array, zip(*self.search.unclaimed, strict=True))
             volume = np.median([peak.log_mass - peak.height for peak in self.search.peaks])
             witnesses.append(Draws(points, heights, heights + volume))
-        largest = 0.0
-        for witness in filter(len, (draws.thinned(1024) for draws in witnesses)):
-            log_weights = witness.log_density - transport.log_point_density(witness.points)
-            missed = witness.log_weights[log_weights - log_mass > math.log(_UNCOVERED_WEIGHT)]
-            largest = max(largest, float(np.exp(np.minimum(missed - log_mass, 0)).sum()))
-        return min(largest, 1.0)
+        samples = filter(len, (draws.thinned(1024) for draws in witnesses))
+        missed = (transport.missed_mass(draws, log_mass, _UNCOVERED_WEIGHT) for draws in samples)
+        return min(max(missed, default=0.0), 1.0)
 
     def _starts(self) -> Iterator[Mixture]:
         """Mixtures to adapt from, the most promising first."""

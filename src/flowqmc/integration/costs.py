@@ -62,7 +62,7 @@ class Costs:
     def polishing_size(self, run: Run) -> int:
         """How many more draws a closer fit is worth; 0 if the run will be short anyway."""
         final = self._final_points(run)
-        size = min(final / 16, self.density.budget.evaluations_left / 4, _POLISHING_SIZES[1])
+        size = min(final / 12, self.density.budget.evaluations_left / 4, _POLISHING_SIZES[1])
         if size < _POLISHING_SIZES[0] or final * run.seconds_per_point < _POLISHING_PAYS_FROM:
             return 0
         return 2 ** int(math.log2(size))

@@ -8,7 +8,7 @@ import numpy as np
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.run import Run
 from flowqmc.exploration import mixture_fit
-from flowqmc.exploration.adaptation import sample_charts
+from flowqmc.exploration.adaptation import exploring, sample_charts
 from flowqmc.integration.alignment import GRADIENT_POINTS, aligned
 from flowqmc.integration.costs import PILOT_REPLICATES, Costs
 from flowqmc.integration.goal import Goal
@@ -69,14 +69,14 @@ class Ladder:
             self._add_flows()
             return
         self._focus()
+        if len(self.scout.mixture) > 1 and self.costs.pilots_pay(self.run):
+            self._choose_setting()
+            self._try_one_chart()
         if size := self._polishing_size():
             self._polish(size)
-        if self.costs.pilots_pay(self.run):
-            self._adopt(self._best(self.variants))
+        self._choose_setting()
         if self._aligning_pays():
             self._align()
-        if len(self.scout.mixture) > 1 and self.costs.pilots_pay(self.run):
-            self._try_one_chart()
         if self.method.flow is None and self._flow_pays():
             self._add_flows()
 
@@ -129,17 +129,22 @@ class Ladder:
             if estimate.hits[rare].min() < 10 or self.costs.beats(run, self.run):
                 self._adopt(run, variants)
 
+    def _choose_setting(self) -> None:
+        """Compare the bases and point sets of the present maps, once."""
+        if not self.variants.compared and self.costs.pilots_pay(self.run):
+            self._adopt(self._best(self.variants))
+
     def _polish(self, size: int) -> None:
         """Refit to draws from far out, where a long run would otherwise meet large weights."""
         self.progress.show("Refining the map")
-        old, bases = self.scout.mixture, [far_base(self.density.dim)] * len(self.scout.mixture)
-        far = Transport.over(old, bases, self.density.cuts)
+        old = self.run.transport.mixture
+        far = self.run.transport.with_bases([far_base(old.dim)] * len(old))
         draws = Draws.joined(sample_charts(self.density, far, size, self.scout.rng))
         new = mixture_fit.refit(old, draws, self.scout.aims.curve_above, _POLISHING_DRAWS)
         better = min(old, new, key=lambda mixture: mixture_fit.misfit(mixture, draws))
         variants = replace(self._variants(better, draws), fitted_draws=2 * _POLISHING_DRAWS)
-        if mixture_fit.misfit(better, draws) > _NEARLY_EXACT:  # pilots are too short to tell
-            variants.lowest_level = 2
+        if mixture_fit.misfit(better, draws) > _NEARLY_EXACT:
+            variants.lowest_level = 2  # pilots are too short to meet the large weights
         if self._covers(run := self._pilot(variants[variants.usual])):
             self._adopt(run, variants)
 
@@ -174,10 +179,15 @@ class Ladder:
             return
         single = Mixture.of([mixture_fit.covering(draws)])
         single = mixture_fit.refit(single, draws, self.scout.aims.curve_above)
-        if mixture_fit.misfit(single, draws) < 4:
+        if mixture_fit.misfit(single, draws) < 4 and self._keeps_arms(single):
             variants = self._variants(single, draws)
             if self._improves(run := self._best(variants)):
                 self._adopt(run, variants)
+
+    def _keeps_arms(self, mixture: Mixture) -> bool:
+        """A pilot would not notice the loss of one."""
+        best = self.scout.exploration.best
+        return not best.found_arms or best.is_covered_by(exploring(mixture))
 
     def _add_flows(self) -> None:
         """Fit flows, with more steps if they fold, and keep them if they help or are forced."""
@@ -274,10 +284,5 @@ class Ladder:
         return after <= 2 * before + 1e-5
 
     def _variants(self, mixture: Mixture, draws: Draws | None = None) -> Variants:
-        bases = [exploring_base(mixture.dim)] * len(mixture)
-        return Variants(
-            Transport.over(mixture, bases, self.density.cuts),
-            draws or self.draws,
-            self.method,
-            self.scout.misfit,
-        )
+        transport = exploring(mixture, self.density.cuts)
+        return Variants(transport, draws or self.draws, self.method, self.scout.misfit)

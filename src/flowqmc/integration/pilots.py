@@ -37,6 +37,7 @@ class Variants:
     active: int | None = None  # how many leading directions matter, if not all do
     fitted_draws: int = 4096
     lowest_level: int = 0
+    compared: bool = False
     _bases: dict[BaseName, list[Base]] = field(default_factory=dict)
 
     @property
@@ -55,10 +56,8 @@ class Variants:
                 transport.charts
             )
         else:
-            bases = [
-                _widened(base, self._active(chart), setting.level)
-                for base, chart in zip(self._fitted(setting.base), transport.charts, strict=True)
-            ]
+            fitted = enumerate(self._fitted(setting.base))
+            bases = [self._widened(base, index, setting.level) for index, base in fitted]
         return replace(transport.with_bases(bases), point_set=setting.points)
 
     def best(self, pilot: Callable[[Transport], Run], goal: Goal, growth: float) -> Run:
@@ -77,7 +76,7 @@ class Variants:
                     runs[setting] = run
             return scores[setting]
 
-        best = self.usual
+        best, self.compared = self.usual, True
         score(best)
         with runs[best].density.budget.phase():
             while True:
@@ -118,6 +117,15 @@ class Variants:
     def _active(self, chart: Chart) -> int:
         return chart.flow.active if chart.flow else self._effective_dim
 
+    def _widened(self, base: Base, index: int, level: int) -> Base:
+        """In few dimensions a wider base makes the integrand vanish on the faces of the cube. In
+        many that costs too much, and levels mostly add to the tails, beyond what the fit saw."""
+        active = self._active(self.transport.charts[index])
+        levels = level * (np.arange(self.transport.dim) < active)
+        scale = base.scale * np.exp(0.3 * levels * min(2 / active, 1) ** 1.4)
+        tail = np.sqrt(base.tail**2 + levels * (active > 3) * 0.12 / np.sqrt(active))
+        return Base(base.kind, scale, tail)
+
     def _fitted(self, kind: BaseName) -> list[Base]:
         if self.draws is None:
             return [chart.base for chart in self.transport.charts]
@@ -139,13 +147,3 @@ def pilot_error(run: Run, goal: Goal) -> float:
         for limit in (0.15, 0.5)
     )
     return float(np.sqrt(excesses.max() * np.sqrt(np.mean(excesses**2)))) * 1.25**heavy
-
-
-def _widened(base: Base, widened: int, level: int) -> Base:
-    """In few dimensions a wider base makes the integrand vanish on the faces of the cube. In many
-    that costs too much, and levels mostly add to the tails, beyond what the fit could see."""
-    dim = len(base.scale)
-    level_of = level * (np.arange(dim) < widened)
-    scale = base.scale * np.exp(0.3 * level_of * min(2 / widened, 1) ** 1.4)
-    tail = np.sqrt(base.tail**2 + level_of * (widened > 3) * 0.12 / np.sqrt(widened))
-    return Base(base.kind, scale, tail)

@@ -172,7 +172,9 @@ class Scout:
         for group in groups:
             weights = np.zeros(len(rare))
             weights[group] = 1 / run.job.reference.units[group]
-            aims = replace(self.aims, misfit=0.3, ample_share=0.1, most_charts=32)
+            aims = replace(
+                self.aims, misfit=0.3, ample_share=0.1, most_charts=32, negligible_mass=1
+            )
             exploration = Exploration(
                 Focused(self.density, integrand, centre, weights), aims, self.rng, patient=False
             )
@@ -300,4 +302,6 @@ def _aims(goal: Goal, method: Method, costly: bool) -> Aims:
         misfit = curve_above = min(0.1, 10 * goal.tightest) if goal.n is None else 1e-7
     ample_share = 1.0 if costly or goal.n else max(0.1, 5e-7 / goal.tightest**2)
     curve_above = curve_above if method.curved else math.inf
-    return Aims(misfit, ample_share, method.charts or 1, method.charts or MAX_PEAKS, curve_above)
+    charts = method.charts or 1, method.charts or MAX_PEAKS
+    negligible_mass = max(goal.tightest / 30, 1e-6)
+    return Aims(misfit, ample_share, *charts, curve_above, negligible_mass)

@@ -10,6 +10,7 @@ from flowqmc.bijections.base import Base
 from flowqmc.bijections.triangular import row_sums, standard_log_prob
 from flowqmc.points import PointSet
 from flowqmc.storage.format import Saveable
+from flowqmc.transport.draws import Draws
 from flowqmc.transport.mixture import Mixture
 
 if TYPE_CHECKING:
@@ -154,6 +155,12 @@ class Transport(Saveable):
                 return z, log_jacobian
             latent = flow.inverse(z)
             return latent, log_jacobian + flow.forward(latent)[1]
+
+    def missed_mass(self, draws: Draws, log_mass: float, weight: float) -> float:
+        """The share of a total mass that is in `draws` whose own weight would exceed `weight`."""
+        log_weights = draws.log_density - log_mass - self.log_point_density(draws.points)
+        missed = draws.log_weights[log_weights > np.log(weight)]
+        return float(np.exp(np.minimum(missed - log_mass, 0)).sum())
 
     def log_point_density(self, points: np.ndarray) -> np.ndarray:
         """How densely the charts together place their points; for diagnostics."""

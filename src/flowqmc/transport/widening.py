@@ -25,16 +25,14 @@ def fitted_bases(transport: Transport, draws: Draws, kind: BaseName, size: int) 
     for index, log_share in enumerate(transport.mixture.log_responsibilities(draws.points)):
         piece = draws.times(log_share).thinned(size)
         latent, log_jacobian = transport.pull(index, piece.points)
-        log_density = piece.log_density + log_jacobian - piece.log_mass
-        usable = np.isfinite(log_density) & (np.abs(latent) < 1e6).all(axis=1)
-        if usable.sum() < 4 * transport.dim:
+        piece = Draws(latent, piece.log_density + log_jacobian - piece.log_mass, piece.log_weights)
+        piece = piece.take(np.isfinite(piece.log_density) & (np.abs(latent) < 1e6).all(axis=1))
+        surprises = piece.log_density - standard_log_prob(piece.points)
+        if len(piece) < 4 * transport.dim:
             bases.append(exploring_base(transport.dim))
-        elif (
-            kind == "normal" and np.ptp((log_density - standard_log_prob(latent))[usable]) < _EXACT
-        ):
+        elif kind == "normal" and np.ptp(surprises) < _EXACT:
             bases.append(Base.standard(kind, transport.dim))
         else:
-            piece = Draws(latent[usable], log_density[usable], piece.log_weights[usable])
             bases.append(_lightest_tailed(piece, kind))
     return bases
 
