@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from flowqmc.bijections.box import LOG_ROOT_TWO_PI
 from flowqmc.bijections.conditional import STEP_LENGTHS, Columns, Conditional, Form, damped_solve
 from flowqmc.bijections.triangular import Triangular, driver_features, feature_count, row_sums
 from flowqmc.weights import effective_size
@@ -16,14 +15,13 @@ _SOFTENING = 0.7  # regressing under a power of the weights gives the tails a sa
 
 
 class Fit(NamedTuple):
-    """A fitted map with its scores, each charged for the number of parameters.
+    """A fitted map with its score, which is charged for the number of parameters.
 
     `misfit` is a weighted variance of log density - log q: 0 for a perfect map, and about twice
     the Kullback-Leibler divergence for a good one.
     """
 
     map: Triangular
-    log_likelihood: float
     misfit: float
 
 
@@ -70,8 +68,7 @@ def fit_triangular(
                 conditionals, thetas, weights, log_density, log_likelihood - slack
             )
             misfit *= (1 + freedom) / (1 - freedom)
-    log_likelihood -= float(frame.log_volume) + len(y) * LOG_ROOT_TWO_PI + freedom
-    return Fit(_assemble(frame, form, conditionals, thetas), log_likelihood, misfit)
+    return Fit(_assemble(frame, form, conditionals, thetas), misfit)
 
 
 def fit_radial(
@@ -98,8 +95,7 @@ def fit_radial(
             "maxfev": 80,
         }
         found = optimize.minimize(misfit, np.zeros(2), method="Nelder-Mead", options=options)
-        fitted = heavy(found.x)
-        return Fit(fitted, float(weights @ fitted.log_prob(points)), float(found.fun))
+    return Fit(heavy(found.x), float(found.fun))
 
 
 def _regress(

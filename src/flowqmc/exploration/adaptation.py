@@ -24,6 +24,7 @@ _STALE_ROUNDS = 6
 _SETTLING_SHARE = 0.03
 _MOST_ARM_SEARCHES = 3
 _MOST_NEW_ARMS = 4
+_THINNEST = 1e11  # the length of a ridge over its width
 _RARE_WEIGHT = 30.0
 
 
@@ -77,6 +78,7 @@ class Adaptation:
             previous_mass = self.rounds[-1].log_mass if self.rounds else math.nan
             informative, latest = self.step(), self.rounds[-1]
             if not latest.effective_size or self._has_run_away():
+                self.settled = False
                 return
             if not informative:
                 progress = latest.log_mass + 2 * math.log(latest.effective_size)
@@ -132,8 +134,13 @@ class Adaptation:
         return informative
 
     def _has_run_away(self) -> bool:
-        """An improper density draws the mixture outwards for ever."""
-        return not all(np.abs(c.frame).max() < RUNAWAY for c in self.mixture.components)
+        """An improper density draws the mixture outwards, until float64 can hold no more."""
+        for component in self.mixture.components:
+            spreads = np.abs(component.frame).max(axis=1)
+            thinness = np.abs(component.inverse_frame * spreads).max()
+            if not (spreads.max() < RUNAWAY and thinness < _THINNEST):
+                return True
+        return False
 
     def _try_splitting(self, forced: bool) -> bool:
         draws, grown = self.draws, self.mixture

@@ -25,6 +25,7 @@ _MOST_CURVED_COORDINATES = 24  # over all components
 _MOST_DRIVERS = 3
 _MOST_PARAMETERS = 1500
 _QUICK_PARAMETERS = 150
+_MOST_SCORES = 2**24  # parameters times draws
 _NEARLY_GAUSSIAN = 0.1  # as a misfit
 _DECISIVE_GAIN = 0.3  # in log likelihood
 _WORTHWHILE = 0.75  # the share of the misfit that a more complex map must get below
@@ -102,8 +103,13 @@ def fit_component(
         return max(2048, min(8 * parameter_count(dim, form), 8192))
 
     def fit(frame: Triangular, form: Form, size: int = 0) -> Fit:
-        sample = piece.thinned(size or size_for(form))
-        return fit_triangular(frame, form, sample.points, sample.weights, sample.log_density)
+        own = piece.thinned(size or size_for(form))
+        return fit_triangular(frame, form, own.points, own.weights, own.log_density)
+
+    def gain(rival: Fit) -> float:
+        """In log likelihood, on one sample for both, or its noise would decide."""
+        logs = [fitted.map.log_prob(sample.points) for fitted in (rival, best)]
+        return float(sample.weights @ np.nan_to_num(logs[0] - logs[1]).clip(-1e3, 1e3))
 
     sample = piece.thinned(max(8192, 64 * dim))
     frame = moment_frame(sample.points, sample.weights, old)
@@ -117,7 +123,7 @@ def fit_component(
     if sample.weights @ row_sums(frame.whiten(sample.points) ** 2) ** 2 > 1.3 * dim * (dim + 2):
         few = piece.thinned(2048)
         rival = fit_radial(frame, few.points, few.weights, few.log_density)
-        if rival.log_likelihood > best.log_likelihood and rival.misfit < best.misfit:
+        if rival.misfit < best.misfit and gain(rival) > 0:
             best = rival
     for order, form in _curved_forms(frame, sample):
         size = parameter_count(dim, form)
@@ -126,12 +132,14 @@ def fit_component(
         if size > min(piece.effective_size / 3, _MOST_PARAMETERS) or not worth_trying:
             continue
         rival = fit(ordered := Triangular.affine(frame.centre, frame.frame, order), form)
-        gain = rival.log_likelihood - best.log_likelihood
-        likelier = gain > 0.05 * min(best.misfit, 2.0) - size / piece.effective_size
-        if gain > _DECISIVE_GAIN or (likelier and rival.misfit < _WORTHWHILE * best.misfit):
+        gained, noise = gain(rival), size / piece.effective_size
+        likelier = gained > 0.05 * min(best.misfit, 2.0) - noise
+        if gained - noise > _DECISIVE_GAIN or (
+            likelier and rival.misfit < _WORTHWHILE * best.misfit
+        ):
             best, chosen = rival, (ordered, form)
     if chosen and final_size > size_for(chosen[1]):
-        best = fit(*chosen, final_size)
+        best = fit(*chosen, min(final_size, _MOST_SCORES // parameter_count(dim, chosen[1])))
     return best.map
 
 
@@ -260,7 +268,13 @@ def _curved_forms(frame: Triangular, sample: Draws) -> list[tuple[np.ndarray, Fo
     order, form = led_by(x, log_spreads, 1)
     forms = [(order, form._replace(bent=False)), (order, form)]
     if dim > _MOST_DRIVERS + 1:  # a hierarchy: the spread of a group, and its mean
-        forms.append((order, form._replace(drivers=2)))
+        spread, others = x[:, order[0]], x[:, order[1:]]
+        pulls = ((others.T * (evidence * spread)) @ others) ** 2  # correlations that vary with it
+        strength = pulls.sum(axis=1) - pulls.diagonal()
+        is_clear = strength.max() > 4 * dim / sample.effective_size
+        mean = order[1 + np.argmax(strength)] if is_clear else order[1]
+        ranks = np.select([order == order[0], order == mean], [0, 1], 2)
+        forms.append((order[np.argsort(ranks, kind="stable")], form._replace(drivers=2)))
     for order, form in (
         led_by(x, log_spreads, _MOST_DRIVERS),
         led_by(x * x, residuals, _MOST_DRIVERS),

@@ -28,7 +28,7 @@ FINAL_STREAM, _PILOT_STREAM = 0, 1
 _MENDING_ATTEMPTS = 6
 _FLOW_ATTEMPTS = 3
 _MOST_FLOWS = 8
-_POLISHING_DRAWS = 8192
+_POLISHING_DRAWS = 2**15
 _FAIR_MISFIT = 0.05
 _NEARLY_EXACT = 1e-3  # above this misfit, a long run meets rare large weights
 _CLOSE_MISFIT = 1e-5  # a map this close needs neither polish nor a flow
@@ -142,7 +142,7 @@ class Ladder:
         draws = Draws.joined(sample_charts(self.density, far, size, self.scout.rng))
         new = mixture_fit.refit(old, draws, self.scout.aims.curve_above, _POLISHING_DRAWS)
         better = min(old, new, key=lambda mixture: mixture_fit.misfit(mixture, draws))
-        variants = replace(self._variants(better, draws), fitted_draws=2 * _POLISHING_DRAWS)
+        variants = replace(self._variants(better, draws), fitted_draws=_POLISHING_DRAWS // 2)
         if mixture_fit.misfit(better, draws) > _NEARLY_EXACT:
             variants.lowest_level = 2  # pilots are too short to meet the large weights
         if self._covers(run := self._pilot(variants[variants.usual])):
