@@ -6,16 +6,14 @@ The fits start from 20,000 draws. Throughput is that of a second, compiled call 
 it covers the points, the flow, its Jacobian, the density and the sums.
 """
 
-import multiprocessing
-import resource
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
 import flowqmc as fq
+from benchmarks import cold
 from benchmarks.harness import Study, median, timed
 
 DRAWS = 20_000
@@ -63,20 +61,12 @@ JOBS = {
 }
 
 
-def with_peak_memory(name, seed):
-    record = JOBS[name][1](seed)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return record | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6}
-
-
-def in_a_new_process(name, seed):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(with_peak_memory, name, seed).result()
+def perform(name, seed):
+    return JOBS[name][1](seed)
 
 
 def measure(name, column, seed, options):
-    record, seconds = timed(in_a_new_process, name, seed)
-    return record | {"seconds": seconds}
+    return cold.call("benchmarks.resources.perform", name, seed)
 
 
 def tabulate(records):

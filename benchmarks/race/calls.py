@@ -1,10 +1,10 @@
 """The relative error of an integral after 500,000 calls, beside vegas and SciPy's qmc_quad.
 
-Errors are RMSEs over seeds, against the exact value or else the reference sampler's, and cannot be
-resolved below that truth's own error. Every call counts, fitting included; vegas tends to stop a
-little short of the budget, and qmc_quad gets 2^19. The peers integrate over the prior's cube. All
-run the same NumPy code, except that flowqmc takes the option in JAX. The lead is over the better
-peer.
+Errors are RMSEs over seeds, against the exact value; for lotka_volterra, against the reference
+sampler's, below whose own error they cannot be resolved. Every call counts, fitting included; vegas
+tends to stop a little short of the budget, and qmc_quad gets 2^19. The peers integrate over the
+prior's cube. All run the same NumPy code, except that flowqmc takes the option in JAX. The lead is
+over the better peer.
 """
 
 from benchmarks.harness import Study, median, rms
@@ -47,7 +47,7 @@ STUDY = Study(
     description=__doc__,
     problems=integrands.NAMES,
     columns=tuple(CONTESTANTS),
-    seeds=range(3),
+    seeds=range(5),
     with_data=WITH_DATA,
     add_options=add_options,
     measure=measure,

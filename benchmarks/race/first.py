@@ -29,6 +29,7 @@ STUDY = Study(
     name="race_first",
     description=__doc__,
     problems=NAMES,
+    seeds=range(3),
     add_options=add_options,
     measure=measure,
     tabulate=tabulate,

@@ -1,12 +1,12 @@
 """Posterior means to 1e-3 and 1e-4 sd, beside NUTS and Laplace importance sampling.
 
 Errors are in units of each posterior sd, against the stored runs of `benchmarks.reference_sampler`.
-Those are good to 3e-4 at worst; to judge finer errors, give several --seeds and read the scatter.
+Those are good to 3e-4 at worst; the scatter over seeds judges finer errors. NUTS needs just one.
 """
 
 import numpy as np
 
-from benchmarks.harness import Study, rms
+from benchmarks.harness import Study, median, rms
 from benchmarks.problems import references
 from benchmarks.race import timing
 from benchmarks.race.process import Contestant, add_options
@@ -32,7 +32,7 @@ def draw(records):
 
     names = [name for name in NAMES if any(records.of(name, column) for column in CONTESTANTS)]
     rows, columns = -(-len(names) // 3), min(len(names), 3)
-    figure = Figure(figsize=(10, 1.4 + 2 * rows), layout="constrained")
+    figure = Figure(figsize=(9, 1 + 1.7 * rows), layout="constrained")
     grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for axes, name in zip(grid, names, strict=False):
         _draw_panel(axes, records, name)
@@ -40,7 +40,6 @@ def draw(records):
         axes.remove()
     keys = [Line2D([], [], marker="o", color=c, label=label) for label, c in COLOURS.items()]
     keys.append(Line2D([], [], linestyle=":", color="0.3", label="extrapolated"))
-    keys.append(Line2D([], [], color="0.8", label="the reference's own error"))
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     figure.supxlabel("seconds from starting Python")
     figure.supylabel("RMS error of the means, in posterior sd")
@@ -48,23 +47,30 @@ def draw(records):
 
 
 def _draw_panel(axes, records, name):
-    def first_marks(column):
-        return next((run["marks"] for run in records.of(name, column)), [])
-
-    ours = [mark for column in OURS.values() for mark in first_marks(column)]
-    for label, marks in ({"flowqmc": ours} | {p: first_marks(p) for p in PEERS}).items():
-        if not marks:
+    ours = [[run["marks"][0] for run in records.of(name, column)] for column in OURS.values()]
+    stages = {"flowqmc": [marks for marks in ours if marks]} | {
+        peer: list(zip(*(run["marks"] for run in records.of(name, peer)), strict=False))
+        for peer in PEERS
+    }
+    for label, by_stage in stages.items():
+        if not by_stage:
             continue
-        seconds, errors = np.transpose([(m["seconds"], rms(m["errors"])) for m in marks])
-        axes.loglog(seconds, errors, "o-", markersize=4, color=COLOURS[label])
+        seconds = [median(marks, "seconds") for marks in by_stage]
+        errors = [_error(marks) for marks in by_stage]
+        axes.loglog(seconds, errors, "o-", markersize=3.5, color=COLOURS[label])
+        marks = [marks[0] for marks in by_stage]
         if label in PEERS and marks[-1]["claimed"] > min(OURS):
             tols = np.geomspace(marks[-1]["claimed"], min(OURS), 30)
             later = [timing.finish(marks, tol).seconds for tol in tols]
             axes.loglog(later, errors[-1] * tols / tols[0], ":", color=COLOURS[label])
-    reference = references.sampled(name)
-    resolution = rms(np.divide(reference["mean_stderr"], reference["sd"]))
-    axes.axhline(resolution, color="0.8", zorder=0)
     axes.set_title(name, fontsize="medium")
+    axes.grid(color="0.92")
+
+
+def _error(marks):
+    """The scatter over seeds where there are several, as the reference has an error of its own."""
+    errors = np.array([mark["errors"] for mark in marks])
+    return rms(errors.std(axis=0, ddof=1) if len(marks) > 1 else errors)
 
 
 STUDY = Study(
@@ -72,6 +78,7 @@ STUDY = Study(
     description=f"{__doc__}{timing.LEGEND}",
     problems=NAMES,
     columns=tuple(CONTESTANTS),
+    seeds=range(4),
     with_data=NAMES,
     add_options=add_options,
     measure=measure,

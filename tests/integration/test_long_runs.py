@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -123,3 +125,11 @@ def test_priors_of_one_family_share_their_sampler():
     assert sum("_block" in name for name in names) <= 1
     means = {f"x{i}": i + (1.0 + i) * np.euler_gamma for i in range(6)}
     assert_right(result, 0.0, means, 8.0, 1e-2)
+
+
+def test_a_plain_call_leaves_the_slow_libraries_unimported():
+    code = (
+        "import sys, flowqmc as fq; fq.integrate(fq.Target(lambda x: -x @ x, 2));"
+        "print({'arviz_stats', 'equinox', 'optax', 'scipy.stats'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

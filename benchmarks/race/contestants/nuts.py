@@ -5,6 +5,7 @@ Hessian. That avoids false modes and shortens warm-up. One compiled block of ste
 warm-up and sampling, and no time is charged for the diagnostics.
 """
 
+import math
 import os
 
 import jax
@@ -19,6 +20,7 @@ from benchmarks.reference_sampler import highest_mode, unconstrained
 CHAINS = 2
 BLOCK = 1000  # steps of each chain; the first block is the warm-up
 STARTS = 8
+MEASURED_TOL = 1e-3  # it always runs this far, and the rest is extrapolated
 # Compiling each loop into a single kernel gives two to three times as many draws a second.
 XLA_FLAGS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 
@@ -28,16 +30,22 @@ def means(entry):
     numpyro.set_host_device_count(CHAINS)
     numpyro.enable_x64()
     advance, state = _warmed_up(posteriordb.load(entry.problem, entry.data), entry.seed)
-    blocks, times, deadline = [], [], entry.seconds + entry.patience
-    while len(blocks) < 2 or entry.seconds < deadline:
-        state, outputs = advance(state)
-        blocks.append(np.asarray(outputs))
-        times.append(entry.seconds)
-
-    draws = np.concatenate(blocks, axis=1)
-    ess_per_block = effective_sample_size(draws).min() / len(blocks)
+    blocks, times, uncharged, wanted = [], [], 0.0, 2
+    deadline = entry.seconds + entry.patience
+    while True:
+        while len(blocks) < wanted or entry.seconds < deadline:
+            state, outputs = advance(state)
+            blocks.append(np.asarray(outputs))
+            times.append(entry.seconds - uncharged)
+        draws = np.concatenate(blocks, axis=1)
+        ess_per_block = effective_sample_size(draws).min() / len(blocks)
+        wanted = math.ceil(MEASURED_TOL**-2 / ess_per_block)
+        uncharged = entry.seconds - times[-1]
+        if len(blocks) >= wanted:
+            break
     mixed = bool(split_gelman_rubin(draws).max() < 1.01)
-    for count in np.unique(np.geomspace(1, len(blocks), 6).round().astype(int)).tolist():
+    counts = np.geomspace(1, len(blocks), 6).round().astype(int)
+    for count in np.union1d(counts, wanted).tolist():
         yield entry.mark(
             draws[:, : count * BLOCK].mean(axis=(0, 1)),
             seconds=times[count - 1],
