@@ -31,6 +31,7 @@ CASES = {
     "eight_schools_tight": (exact.eight_schools, 2e-4),  # long enough for the map to be polished
     "ridge": (exact.ridge, 1e-5),  # and this, for its chart to be turned
 }
+LONG = ("eight_schools_tight",)  # these get a third of the runs
 WITH_DATA = ("eight_schools", "eight_schools_tight")
 
 
@@ -51,7 +52,7 @@ def measure(name, column, fit, options):
     ratios, runs = defaultdict(list), []
     # Problems that shared seeds would share randomizations, and so would miss together.
     first = (fit * len(CASES) + list(CASES).index(name)) * options.runs
-    for seed in range(first, first + options.runs):
+    for seed in range(first, first + options.runs // (3 if name in LONG else 1)):
         result, record = outcome.integrate(case.target, f, tol=tol, seed=seed, transport=transport)
         transport = transport or result.transport
         runs.append(record)

@@ -3,7 +3,7 @@
     python -m benchmarks.interfaces
 
 Each cell is a new process, at default settings. "Again" is a second call in that process. The jobs
-that need a saved flow or result read the one that an earlier job left in --folder.
+that need a saved flow read the one that an earlier job left in --folder.
 """
 
 import sys
@@ -57,11 +57,11 @@ def log_prob(points, folder):
 
 
 def save(numbers, folder):
-    return twice(partial(_result_of(numbers).save, folder / "saved.fq"))
+    return twice(partial(fq.load(folder / "result.fq").save, folder / "saved.fq"))
 
 
 def load(numbers, folder):
-    return twice(partial(fq.load, folder / "saved.fq"))
+    return twice(partial(fq.load, folder / "result.fq"))
 
 
 def _result_of(numbers):
@@ -112,6 +112,8 @@ def measure(name, column, seed, options):
     (folder := options.folder.resolve() / column).mkdir(parents=True, exist_ok=True)
     _, usual, _, function = JOBS[name]
     size = usual * SCALES[column]
+    if name in ("save", "load"):
+        _result_of(size).save(folder / "result.fq")
     if name in CALLS:
         return cold.call("benchmarks.interfaces.perform", name, size, str(folder))
     return cold.run(sys.executable, "-m", "flowqmc", *map(str, function(size, folder)))[1]

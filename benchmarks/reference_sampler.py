@@ -11,13 +11,15 @@ import argparse
 import dataclasses
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 from benchmarks.problems import posteriordb
 
@@ -76,9 +78,20 @@ class Proposal:
         dof = max(4, dim // 2)  # heavy tails waste more draws the more dimensions there are
         u = engine.random(BATCH) + 2.0 ** -(engine.bits + 1)  # never exactly 0
         z = special.ndtri(u[:, 1:]) * np.sqrt(dof / special.chdtri(dof, u[:, :1]))
-        factor = np.linalg.cholesky(self.shape)
-        log_q = stats.multivariate_t.logpdf(z, np.zeros(dim), df=dof)
-        return self.centre + z @ factor.T, log_q - np.log(np.diag(factor)).sum()
+        log_q = -(dof + dim) / 2 * np.log1p(np.einsum("ij,ij->i", z, z) / dof)
+        log_q += special.gammaln((dof + dim) / 2) - special.gammaln(dof / 2)
+        log_volume = dim / 2 * np.log(dof * np.pi) + np.log(np.diag(self.factor)).sum()
+        return self.centre + z @ self.factor.T, log_q - log_volume
+
+    @cached_property
+    def factor(self):
+        return np.linalg.cholesky(self.shape)
+
+
+def sobol(dim, rng):
+    from scipy.stats import qmc  # slow to import, and NUTS uses this module's other parts
+
+    return qmc.Sobol(dim, rng=rng)
 
 
 def highest_mode(evaluate, dim, rng, starts):
@@ -112,7 +125,7 @@ def weighted_batch(evaluate_batch, proposal, engine, log_scale):
 def match_moments(evaluate_batch, proposal, log_scale, rng, batches, rounds=4):
     """Move the proposal to the posterior's mean and covariance."""
     for _ in range(rounds):
-        engine = stats.qmc.Sobol(len(proposal.centre) + 1, rng=rng)
+        engine = sobol(len(proposal.centre) + 1, rng)
         draws = [
             weighted_batch(evaluate_batch, proposal, engine, log_scale) for _ in range(batches)
         ]
@@ -141,20 +154,27 @@ def summarise(sums, points):
     }
 
 
-def doublings(posterior, rng, points=MIN_POINTS, starts=32, fitting_batches=32):
+def doublings(posterior, rng, points=MIN_POINTS, starts=32, fitting_batches=32, threads=1):
     """Fit a proposal, then yield the points per replicate and their summary as they double."""
     dim, evaluate = unconstrained(posterior)
     evaluate_batch = jax.jit(jax.vmap(evaluate))
     proposal, log_scale = laplace(evaluate, dim, rng, starts)
     proposal = match_moments(evaluate_batch, proposal, log_scale, rng, fitting_batches)
 
-    engines = [stats.qmc.Sobol(dim + 1, rng=child) for child in rng.spawn(REPLICATES)]
+    engines = [sobol(dim + 1, child) for child in rng.spawn(REPLICATES)]
     sums = np.zeros((3, REPLICATES, len(posterior.reference.labels)))
-    while True:
-        for r, engine in enumerate(engines):
-            while engine.num_generated < points:
-                _, weights, outputs = weighted_batch(evaluate_batch, proposal, engine, log_scale)
+
+    def extend(points, r):
+        with jax.enable_x64(True):  # a thread does not inherit it
+            while engines[r].num_generated < points:
+                _, weights, outputs = weighted_batch(
+                    evaluate_batch, proposal, engines[r], log_scale
+                )
                 sums[:, r] += [weights @ outputs**power for power in range(3)]
+
+    while True:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(partial(extend, points), range(REPLICATES)))
         summary = summarise(sums, points)
         summary["log_evidence"] += log_scale
         yield points, summary

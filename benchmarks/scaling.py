@@ -2,7 +2,8 @@
 
     python -m benchmarks.scaling
 
-Each point is a new process, at default settings. The target is a logistic regression.
+Each point is a new process. The target is a logistic regression, and settings are the defaults
+unless a job's own description says otherwise.
 """
 
 import flowqmc as fq
@@ -17,7 +18,7 @@ def dimension(dim):
 
 
 def points(count):
-    """In 8-D, with a tolerance that leaves the count to end the run."""
+    """In 8-D, with no flow and a tolerance that leaves the count to end the run."""
     target, method = synthetic.regression(8, 200), fq.Method(flow=False)
     settings = {"tol": outcome.UNREACHABLE, "max_evaluations": count, "method": method}
     return outcome.integrate(target, **settings)[1]

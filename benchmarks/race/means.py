@@ -42,16 +42,14 @@ def draw(records):
     keys.append(Line2D([], [], linestyle=":", color="0.3", label="extrapolated"))
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     figure.supxlabel("seconds from starting Python")
-    figure.supylabel("RMS error of the means, in posterior sd")
+    figure.supylabel("scatter of the means over seeds, in posterior sd\n(NUTS: error of one run)")
     return figure
 
 
 def _draw_panel(axes, records, name):
     ours = [[run["marks"][0] for run in records.of(name, column)] for column in OURS.values()]
-    stages = {"flowqmc": [marks for marks in ours if marks]} | {
-        peer: list(zip(*(run["marks"] for run in records.of(name, peer)), strict=False))
-        for peer in PEERS
-    }
+    stages = {"flowqmc": [marks for marks in ours if marks]}
+    stages |= {peer: _shared_stages(records.of(name, peer)) for peer in PEERS}
     for label, by_stage in stages.items():
         if not by_stage:
             continue
@@ -67,6 +65,13 @@ def _draw_panel(axes, records, name):
     axes.grid(color="0.92")
 
 
+def _shared_stages(runs):
+    """The marks of all the runs, for each amount of work that they all reached."""
+    by_work = [{mark["work"]: mark for mark in run["marks"]} for run in runs]
+    shared = [work for work in by_work[0] if all(work in run for run in by_work)] if runs else []
+    return [[run[work] for run in by_work] for work in shared]
+
+
 def _error(marks):
     """The scatter over seeds where there are several, as the reference has an error of its own."""
     errors = np.array([mark["errors"] for mark in marks])
@@ -78,7 +83,7 @@ STUDY = Study(
     description=f"{__doc__}{timing.LEGEND}",
     problems=NAMES,
     columns=tuple(CONTESTANTS),
-    seeds=range(4),
+    seeds=range(3),
     with_data=NAMES,
     add_options=add_options,
     measure=measure,

@@ -46,7 +46,7 @@ def compare(records, problems, ours, peers):
     `ours` maps each tolerance to our column for it. Every mark holds its actual "errors".
     """
     for tol, our_column in ours.items():
-        leads = {peer: [] for peer in peers}
+        leads, doubted = {peer: [] for peer in peers}, False
         for problem in problems:
             row, times = {}, {}
             for name, column in ({"flowqmc": our_column} | {p: p for p in peers}).items():
@@ -56,12 +56,15 @@ def compare(records, problems, ours, peers):
                 if "flowqmc" in times and name in times and name in peers:
                     leads[name].append(times[name] / times["flowqmc"])
                     row[f"lead over {name}"] = leads[name][-1]
+            doubted |= "unreliable" in row.get("flowqmc (s)", "")
             if row:
                 yield {"problem": problem, "tol": tol} | row
         with np.errstate(divide="ignore"):
             means = {f"lead over {p}": np.exp(np.log(v).mean()) for p, v in leads.items() if v}
+        means = {heading: mean for heading, mean in means.items() if np.isfinite(mean)}
         if means:
-            yield {"problem": "geometric mean", "tol": tol} | means
+            label = "geometric mean" + " (with unreliable runs)" * doubted
+            yield {"problem": label, "tol": tol} | means
 
 
 def _summary(name, finishes):

@@ -133,3 +133,11 @@ def test_a_plain_call_leaves_the_slow_libraries_unimported():
         "print({'arviz_stats', 'equinox', 'optax', 'scipy.stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_rare_event_of_a_parameter_with_a_large_offset():
+    epoch, sd = 2459000.5, 0.01
+    target = fq.Target.from_prior({"t": dist.Normal(epoch, sd)}, lambda p: 0 * p["t"])
+    result = fq.integrate(target, lambda p: p["t"] > epoch + 5 * sd, rtol=1e-2)
+    assert result.reliable
+    assert_within(result.mean, result.stderr, special.ndtr(-5), 1.1e-2 * special.ndtr(-5))

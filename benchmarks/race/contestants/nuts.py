@@ -44,8 +44,8 @@ def means(entry):
         if len(blocks) >= wanted:
             break
     mixed = bool(split_gelman_rubin(draws).max() < 1.01)
-    counts = np.geomspace(1, len(blocks), 6).round().astype(int)
-    for count in np.union1d(counts, wanted).tolist():
+    counts = 4 ** np.arange(int(math.log(len(blocks), 4)) + 1)
+    for count in np.unique([*counts, wanted, len(blocks)]).tolist():
         yield entry.mark(
             draws[:, : count * BLOCK].mean(axis=(0, 1)),
             seconds=times[count - 1],

@@ -99,7 +99,9 @@ class Adaptation:
                 if may_split:
                     stalls = 0
                     continue
-            if self.settled and not self._add_arms():
+            if self.settled and self._add_arms():
+                stalls = 0
+            elif self.settled:
                 self._absorb_arms()
                 return
 
@@ -161,7 +163,9 @@ class Adaptation:
     def _add_arms(self) -> bool:
         """Give a component to each tail that bends away from the mixture; say if there was any."""
         room = min(self.aims.most_charts - len(self.mixture), _MOST_NEW_ARMS)
-        if room < 1 or self._arm_searches == _MOST_ARM_SEARCHES or self.misfit < mixture_fit.EXACT:
+        is_affordable = self.density.budget.evaluations_left > 4 * self._round_size()
+        matters = self.aims.negligible_mass < 1 and self.misfit > mixture_fit.EXACT
+        if not (room > 0 and is_affordable and matters and self._arm_searches < _MOST_ARM_SEARCHES):
             return False
         self._arm_searches += 1
         transport = exploring(self.mixture)
@@ -182,14 +186,14 @@ class Adaptation:
             return
         with one_blas_thread():
             rival = mixture_fit.refit(self._armless, self.draws, self.aims.curve_above)
-        if self.is_covered_by(exploring(rival)):
-            self.mixture = rival
+        before, after = (misfit(mixture, self.draws) for mixture in (self.mixture, rival))
+        fits = after < max(2 * before, POOR_MISFIT / 3)
+        if fits and self.missed_by(exploring(rival)) < self.aims.negligible_mass:
+            self.mixture, self.misfit = rival, max(self.misfit, after)
 
-    def is_covered_by(self, transport: Transport) -> bool:
-        """Whether even a short run of `transport` would reach all but a speck of the draws."""
-        draws = self.draws
-        missed = transport.missed_mass(draws.thinned(8192), draws.log_mass, _RARE_WEIGHT)
-        return missed < self.aims.negligible_mass
+    def missed_by(self, transport: Transport) -> float:
+        """The share of the draws that a short run of `transport` might not reach."""
+        return transport.missed_mass(self.draws.thinned(8192), self.draws.log_mass, _RARE_WEIGHT)
 
     def _round_size(self) -> int:
         dim, charts = self.mixture.dim, len(self.mixture)

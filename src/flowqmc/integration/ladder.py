@@ -151,7 +151,8 @@ class Ladder:
     def _polishing_size(self) -> int:
         scout = self.scout
         is_plain = scout.focused or self.integrand.log_volume is not None
-        if is_plain or not scout.settled or scout.misfit < max(_CLOSE_MISFIT, self.goal.tightest):
+        close = _CLOSE_MISFIT if self.goal.n else max(_CLOSE_MISFIT, self.goal.tightest)
+        if is_plain or not scout.settled or scout.misfit < close:
             return 0
         return self.costs.polishing_size(self.run)
 
@@ -159,7 +160,8 @@ class Ladder:
         """Give the first coordinates of the point set to the directions that matter."""
         mixture, active = aligned(self.run, self.scout.rng)
         if active <= mixture.dim / 2:
-            variants = replace(self._variants(mixture, self.variants.draws), active=active)
+            transport = exploring(mixture, self.density.cuts)
+            variants = replace(self.variants, transport=transport, active=active, compared=False)
             if self._improves(run := self._best(variants)):
                 self._adopt(run, variants)
 
@@ -179,15 +181,18 @@ class Ladder:
             return
         single = Mixture.of([mixture_fit.covering(draws)])
         single = mixture_fit.refit(single, draws, self.scout.aims.curve_above)
-        if mixture_fit.misfit(single, draws) < 4 and self._keeps_arms(single):
+        if mixture_fit.misfit(single, draws) < 4:
             variants = self._variants(single, draws)
             if self._improves(run := self._best(variants)):
                 self._adopt(run, variants)
 
-    def _keeps_arms(self, mixture: Mixture) -> bool:
-        """A pilot would not notice the loss of one."""
+    def _keeps_arms(self, transport: Transport) -> bool:
+        """Whether a new map reaches them as well as the old; a pilot would not notice a loss."""
         best = self.scout.exploration.best
-        return not best.found_arms or best.is_covered_by(exploring(mixture))
+        if not best.found_arms:
+            return True
+        allowed = max(self.scout.aims.negligible_mass, 2 * best.missed_by(self.run.transport))
+        return best.missed_by(transport) < allowed
 
     def _add_flows(self) -> None:
         """Fit flows, with more steps if they fold, and keep them if they help or are forced."""
@@ -245,7 +250,8 @@ class Ladder:
         return variants.best(self._pilot, self.goal, self.costs.growth(self.run))
 
     def _improves(self, run: Run) -> bool:
-        return self.costs.beats(run, self.run) and self._covers(run)
+        is_better = self.costs.beats(run, self.run)
+        return is_better and self._covers(run) and self._keeps_arms(run.transport)
 
     def _adopt(self, run: Run, variants: Variants | None = None) -> None:
         estimate = self.run.estimate
@@ -285,4 +291,6 @@ class Ladder:
 
     def _variants(self, mixture: Mixture, draws: Draws | None = None) -> Variants:
         transport = exploring(mixture, self.density.cuts)
-        return Variants(transport, draws or self.draws, self.method, self.scout.misfit)
+        # Without widening, the error bar of a map that is not nearly exact is too small.
+        lowest_level = int(self.scout.misfit > _NEARLY_EXACT * mixture.dim)
+        return Variants(transport, draws or self.draws, self.method, lowest_level=lowest_level)

@@ -33,18 +33,17 @@ class Variants:
     transport: Transport
     draws: Draws | None
     method: Method
-    misfit: float = 0.0
     active: int | None = None  # how many leading directions matter, if not all do
     fitted_draws: int = 4096
     lowest_level: int = 0
     compared: bool = False
-    _bases: dict[BaseName, list[Base]] = field(default_factory=dict)
+    _bases: dict[BaseName, list[Base]] = field(default_factory=dict, init=False)
 
     @property
     def usual(self) -> Setting:
         """What mostly wins in this dimension."""
         dim = self._active(self.transport.charts[0])
-        level = 2 if dim <= 4 else 1 if dim <= 16 or self.misfit > 1e-3 * dim else 0
+        level = 2 if dim <= 4 else 1 if dim <= 16 else 0
         points = "lattice" if self._effective_dim <= 4 else "sobol"
         level = max(level, self.lowest_level)
         return Setting(self.method.base or "normal", level, self.method.points or points)

@@ -46,7 +46,7 @@ class Scout:
         self.density, self.f, self.method = density, f, method
         self.rng = np.random.default_rng([seed, 2])
         self.focused = False
-        self.aims = _aims(goal, method, is_costly(density))
+        self.aims = _aims(goal, method, density)
         self._integrand: Integrand | None = None
         self.exploration = Exploration(density, self.aims, self.rng)
 
@@ -187,7 +187,7 @@ class Scout:
                 exploration.attempts
                 and exploration.best.rounds
                 and (draws := exploration.best.draws).effective_size
-                and not _has_collapsed(draws)
+                and not _has_collapsed(draws, own)
             ):
                 parts.append((exploration.best.mixture, draws.times(-draws.log_mass)))
         if len(parts) == 1:
@@ -285,17 +285,20 @@ class Scout:
         return self.density.check_at_mass(points)[1]
 
 
-def _has_collapsed(draws: Draws) -> bool:
+def _has_collapsed(draws: Draws, of_density: Draws) -> bool:
     """Whether a tenth of the mass has all but one value, as at a pole of the integrand.
 
     A chart there would turn a divergence into a finite sum over what float64 can resolve.
     """
-    lower, upper = weighted_quantile(draws.points, draws.weights, [0.45, 0.55])
-    return bool(np.any(upper - lower < 1e-8 * np.abs(upper)))
+    middles = (weighted_quantile(d.points, d.weights, [0.45, 0.55]) for d in (draws, of_density))
+    (lower, upper), usual = middles
+    limit = np.minimum(1e-8 * np.abs(upper), 1e-4 * (usual[1] - usual[0]))
+    return bool(np.any(upper - lower < limit))
 
 
-def _aims(goal: Goal, method: Method, costly: bool) -> Aims:
+def _aims(goal: Goal, method: Method, density: Density) -> Aims:
     """A closer fit is worth having only if the estimate will take many points."""
+    costly = is_costly(density)
     if costly:  # rounds are dear, and arithmetic is not
         misfit, curve_above = min(0.5, 30 * goal.tightest) if goal.n is None else 0.02, 1e-4
     else:
@@ -303,5 +306,6 @@ def _aims(goal: Goal, method: Method, costly: bool) -> Aims:
     ample_share = 1.0 if costly or goal.n else max(0.1, 5e-7 / goal.tightest**2)
     curve_above = curve_above if method.curved else math.inf
     charts = method.charts or 1, method.charts or MAX_PEAKS
-    negligible_mass = max(goal.tightest / 30, 1e-6)
+    wanted = goal.tightest / 30 if goal.n is None else 0
+    negligible_mass = max(wanted, 10 / density.budget.granted, 3e-6)  # ten points' worth
     return Aims(misfit, ample_share, *charts, curve_above, negligible_mass)

@@ -1,6 +1,7 @@
 """A target during one call: every evaluation is counted and held to the budget."""
 
 import copy
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -83,17 +84,12 @@ class Density:
 
     def evaluate(self, u: np.ndarray) -> Evaluation:
         """Everything that the model gives at points (n, dim)."""
-        self.budget.require(len(u))
-        try:
-            pieces = [self._note(piece) for piece in evaluated_pieces(self, u)]
-        except (OutOfBudget, Interrupted) as stop:
-            self.budget.evaluations += stop.calls
-            raise
-        return Evaluation.join(pieces)
+        return Evaluation.join(list(self._pieces(u)))
 
     def log_prob(self, u: np.ndarray) -> np.ndarray:
         """Log densities at points (n, dim); -inf where the user's value is not a number."""
-        return self.evaluate(u).log_density
+        # Piece by piece, since the derived quantities of them all may be large.
+        return np.concatenate([piece.log_density for piece in self._pieces(u)])
 
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log densities and their gradients; only if `differentiable`."""
@@ -177,6 +173,14 @@ class Density:
             f"is {value} at {describe(rows_of(evaluation.point, 0))}. "
             f"Return -inf where the density is zero, give bounds{advice}"
         )
+
+    def _pieces(self, u: np.ndarray) -> Iterator[Evaluation]:
+        self.budget.require(len(u))
+        try:
+            yield from map(self._note, evaluated_pieces(self, u))
+        except (OutOfBudget, Interrupted) as stop:
+            self.budget.evaluations += stop.calls
+            raise
 
     def _note(self, evaluation: Evaluation) -> Evaluation:
         self.budget.evaluations += evaluation.calls
