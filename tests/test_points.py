@@ -172,7 +172,7 @@ def test_impossible_requests_name_the_cause(arguments, message):
 
 
 def test_the_last_coordinates_and_late_points_are_scipys_too():
-    dim, index = max_dimension("sobol"), 2**17 - 1
+    dim, index = max_dimension("sobol"), 2**16 - 1
     origin, ours = (
         digits(cube_points("shifted_sobol", dim, i, i + 1, seeds(1))[0])
         for i in (0, index ^ (index >> 1))

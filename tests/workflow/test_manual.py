@@ -28,9 +28,11 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-@pytest.mark.parametrize(
-    "page", ["../README.md", "integration.md", "models.md", "saving.md", "parallel.md"]
-)
+PAGES = ["../README.md", "integration.md", "models.md", "saving.md", "parallel.md"]
+PAGES += ["density-estimation.md", "simulation-based-inference.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_python(page, figures):
     for extra in "arviz", "distributed", "pymc":
         pytest.importorskip(extra)

@@ -52,7 +52,7 @@ def missed_arms(
         masses = share * _EDGE_DENSITY * falls * np.diff(_DISTANCES)
         excesses = log_weights[:, 1:] - np.maximum(log_weights[:, :1], 0)
         masses *= (excesses > _LOG_MISSED_WEIGHT) & (heights[:, :1] > -np.inf)
-        for row in np.flatnonzero(masses.sum(axis=1) > negligible_mass):
+        for row in np.flatnonzero(masses.sum(axis=1) > negligible_mass).tolist():
             step, axis = 1 + int(np.argmax(masses[row] > 0)), row // 2
             gaussian = _along(axis, lines[row, step], frame, _DISTANCES[step] / 2)
             arms.append(Arm(gaussian, float(masses[row].sum())))

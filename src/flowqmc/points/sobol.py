@@ -17,7 +17,7 @@ from flowqmc.points.sequence import (
     word_stream,
 )
 
-MAX_DIMENSION = 1024
+MAX_DIMENSION = 4096
 
 _FEWEST_BITS = 14  # short runs share one cache entry, however often they double
 _DIGITS = np.uint64(1 << (WORD_BITS - 1)) >> np.arange(INDEX_BITS, dtype=np.uint64)  # 1/2, 1/4, …
