@@ -205,7 +205,9 @@ class Ladder:
                 self.density, plain, draws, method, self.scout.rng, self.progress
             )
             seen = Draws.pooled([draws, self._explore(transport)])
-            variants = Variants(transport, seen, method, lowest_level=1)
+            # A flow in many directions leaves rare large weights, which a pilot does not meet.
+            is_rough = any(chart.flow and chart.flow.active > 3 for chart in transport.charts)
+            variants = Variants(transport, seen, method, lowest_level=int(is_rough))
             run = self._best(variants)
             if method.flow and method.tuning_steps and not self._covers(run):
                 method = replace(method, tuning_steps=0)  # tuning has lost mass
