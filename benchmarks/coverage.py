@@ -31,7 +31,8 @@ CASES = {
     "eight_schools_tight": (exact.eight_schools, 2e-4),  # long enough for the map to be polished
     "ridge": (exact.ridge, 1e-5),  # and this, for its chart to be turned
 }
-LONG = ("eight_schools_tight",)  # these get a third of the runs
+LONG = ("eight_schools_tight",)  # these get a third of the runs, and a budget
+LONG_BUDGET = 5_000_000
 WITH_DATA = ("eight_schools", "eight_schools_tight")
 
 
@@ -53,7 +54,10 @@ def measure(name, column, fit, options):
     # Problems that shared seeds would share randomizations, and so would miss together.
     first = (fit * len(CASES) + list(CASES).index(name)) * options.runs
     for seed in range(first, first + options.runs // (3 if name in LONG else 1)):
-        result, record = outcome.integrate(case.target, f, tol=tol, seed=seed, transport=transport)
+        settings = {"tol": tol, "max_evaluations": LONG_BUDGET if name in LONG else None}
+        result, record = outcome.integrate(
+            case.target, f, seed=seed, transport=transport, **settings
+        )
         transport = transport or result.transport
         runs.append(record)
         for label, ratio in misses(case, result):

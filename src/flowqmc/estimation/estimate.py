@@ -71,9 +71,9 @@ def estimate(
         weight_tail, top_weight = Tail(math.nan, 1.0), 0.0
         effective_size = float(np.fmax.reduce(absolute / top_terms, initial=effective_size))
     stepped = reference.stepped | reference.stepped_density
-    floor = (STEP_POINTS * stepped + output_tail.unseen_points) * top_terms
+    floor = (STEP_POINTS * stepped + output_tail.unseen_points(points)) * top_terms
     floor += precision * spread + 2 * _EPSILON * np.abs(mean)
-    weight_points = STEP_POINTS * reference.stepped_density + weight_tail.unseen_points
+    weight_points = STEP_POINTS * reference.stepped_density + weight_tail.unseen_points(points)
     weight_floor = weight_points * top_weight + precision
     # An output that never varied gets the rule of three: with t near 2, its interval is 3 / ESS.
     unvaried = sums.moments[0] == 0

@@ -10,6 +10,8 @@ from flowqmc.weights import from_logs
 HEAVY_K = 0.7
 
 _FEWEST_VALUES = 64
+_HEAVY_POINTS = 10.0
+_LONG_RUN = 2**18
 
 
 class Tail(NamedTuple):
@@ -27,17 +29,21 @@ class Tail(NamedTuple):
         """Whether the tail matters and is heavier than `limit`."""
         return self.reach > max(3.0, 16 * limit) and not self.k <= limit
 
-    @property
-    def unseen_points(self) -> float:
-        """How many more terms like the largest an error bar allows for.
+    def unseen_points(self, points: int) -> float:
+        """How many more terms like the largest the error bar of so many `points` allows for.
 
-        The scatter of the replicates says nothing of rare terms that none of them met.
+        The scatter of the replicates says nothing of rare terms that none of them met. A long run
+        depends on regions that the fit never saw, so there even a mild tail counts.
         """
-        return 10.0 if self.exceeds(HEAVY_K) else 1.0 if self.exceeds(0.4) else 0.0
+        if self.exceeds(HEAVY_K):
+            return _HEAVY_POINTS
+        if points >= _LONG_RUN:
+            return 1.0 * self.exceeds(0.0) + 0.5 * self.exceeds(0.4)
+        return 1.0 * self.exceeds(0.4)
 
     def spoils(self, tolerance: float) -> bool:
         """Whether the tail is heavy, and the terms that it may hide are not negligible."""
-        return self.exceeds(HEAVY_K) and self.unseen_points * self.top_share > tolerance
+        return self.exceeds(HEAVY_K) and _HEAVY_POINTS * self.top_share > tolerance
 
 
 def tail_of(largest: np.ndarray, count: int) -> Tail:

@@ -13,6 +13,7 @@ from flowqmc.transport.draws import Draws
 from flowqmc.transport.transport import Survey
 
 FEWEST_EFFECTIVE_POINTS = 100
+_FAR_OUT_SDS = 10.0
 _NEGLIGIBLE_MASS = 1e-4  # less than this, out of reach, does not make a result unreliable
 
 
@@ -125,8 +126,12 @@ def own_doubts(run: Run, goal: Goal) -> list[str]:
 
 def tolerable_loss(survey: Survey, goal: Goal) -> float:
     """The mass known to be out of reach, where it is little enough to go into the error bars."""
-    tolerable = _NEGLIGIBLE_MASS < survey.uncovered_mass < 0.9 * goal.loosest
-    return max(survey.uncovered_mass * tolerable, min(2 * survey.mass_at_bounds, _NEGLIGIBLE_MASS))
+    lost = survey.uncovered_mass
+    if lost <= _NEGLIGIBLE_MASS:  # it raises no doubt, but lies many standard deviations out
+        lost = min(_FAR_OUT_SDS * lost, 2 * _NEGLIGIBLE_MASS)
+    elif lost >= 0.9 * goal.loosest:
+        lost = 0.0
+    return max(lost, min(2 * survey.mass_at_bounds, _NEGLIGIBLE_MASS))
 
 
 def mass_at_bounds(run: Run, draws: Draws) -> float:

@@ -75,7 +75,7 @@ def _forward(flow: LatentFlow, y: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @cache
-def _compiled_forward() -> Callable[[LatentFlow, np.ndarray], tuple[jax.Array, jax.Array]]:
+def _compiled_forward() -> Callable[..., tuple[jax.Array, jax.Array]]:
     options: dict[str, Any] = {"compiler_options": fast_options()}  # Equinox hands it to JAX
     return eqx.filter_jit(_forward, **options)
 
