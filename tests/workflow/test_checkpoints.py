@@ -15,7 +15,8 @@ from flowqmc.storage.codec import digest
 
 from .models import assert_identical, banana_target, run
 
-ALLOWANCE = 32 + 4 + 2 * 16  # one task, the probes, and the points that are kept and rechecked
+# One task, the twelve probes and a first glance, and the points that are kept and rechecked.
+ALLOWANCE = 32 + 13 + 2 * 16
 KILLED_WHILE_WRITING = """
 import os, signal, sys
 from flowqmc.integration import checkpoint
