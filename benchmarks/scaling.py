@@ -40,9 +40,9 @@ def rows(count):
 
 AXES = {
     dimension: ("integrate: dimension", (2, 5, 10, 20, 50, 100, 200)),
-    points: ("integrate: evaluations", (10**4, 10**5, 10**6, 10**7, 3 * 10**7)),
-    outputs: ("integrate: outputs", (1, 100, 1000, 10_000, 100_000)),
-    rows: ("fit_density: rows", (1000, 10_000, 100_000, 1_000_000)),
+    points: ("integrate: evaluations", (10**4, 10**5, 10**6, 10**7)),
+    outputs: ("integrate: outputs", (1, 100, 1000, 10_000, 30_000)),
+    rows: ("fit_density: rows", (1000, 10_000, 100_000)),
 }
 JOBS = {f"{job.__name__}_{size}": (job, size) for job, (_, sizes) in AXES.items() for size in sizes}
 

@@ -55,7 +55,8 @@ def _draw_panel(axes, records, name):
             continue
         seconds = [median(marks, "seconds") for marks in by_stage]
         errors = [_error(marks) for marks in by_stage]
-        axes.loglog(seconds, errors, "o-", markersize=3.5, color=COLOURS[label])
+        layer = 2 if label in PEERS else 3
+        axes.loglog(seconds, errors, "o-", markersize=3.5, color=COLOURS[label], zorder=layer)
         marks = [marks[0] for marks in by_stage]
         if label in PEERS and marks[-1]["claimed"] > min(OURS):
             tols = np.geomspace(marks[-1]["claimed"], min(OURS), 30)
