@@ -64,9 +64,11 @@ def load(numbers, folder):
     return twice(partial(fq.load, folder / "result.fq"))
 
 
-def _result_of(numbers):
-    """A result whose weighted sample holds so many numbers."""
-    return fq.integrate(fq.Target(lambda x: -x @ x / 2, numbers // 8192), n=512)
+def store_result(numbers, folder):
+    """Save a result whose weighted sample holds so many numbers."""
+    target = fq.Target(lambda x: -x @ x / 2, numbers // 8192)
+    fq.integrate(target, n=512).save(Path(folder, "result.fq"))
+    return {}
 
 
 def integrate_command(rows, folder):
@@ -113,7 +115,8 @@ def measure(name, column, seed, options):
     _, usual, _, function = JOBS[name]
     size = usual * SCALES[column]
     if name in ("save", "load"):
-        _result_of(size).save(folder / "result.fq")
+        # Not here, since a new process starts with its parent's memory as its peak.
+        cold.call("benchmarks.interfaces.store_result", size, str(folder))
     if name in CALLS:
         return cold.call("benchmarks.interfaces.perform", name, size, str(folder))
     return cold.run(sys.executable, "-m", "flowqmc", *map(str, function(size, folder)))[1]
