@@ -2,7 +2,8 @@
 
     python -m benchmarks.convergence
 
-The choices are `flowqmc.convergence.PAPER_METHOD`. The late slope is fitted to the five largest N.
+The choices are `flowqmc.demo.convergence.PAPER_METHOD`.
+The late slope is fitted to the five largest N.
 The Monte Carlo estimators hold no surprise, and stop earlier.
 """
 
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 import flowqmc as fq
 from benchmarks.harness import Study
-from flowqmc.convergence import PAPER_METHOD, Curve, paper_curves
+from flowqmc.demo.convergence import PAPER_METHOD, Curve, paper_curves
 from flowqmc.plots.demo import draw_errors
 from flowqmc.problems import get_problem
 

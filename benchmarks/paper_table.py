@@ -10,7 +10,7 @@ import numpy as np
 
 import flowqmc as fq
 from benchmarks.harness import Study, median, timed
-from flowqmc.convergence import moment_rmse, moments
+from flowqmc.demo.convergence import moment_rmse, moments
 from flowqmc.problems import get_problem
 
 DRAWS = 20_000

@@ -42,7 +42,7 @@ def through_a_flow(name, points, seed):
 
 
 def demo(seed):
-    from flowqmc.demo import run_demo
+    from flowqmc.demo.run import run_demo
 
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         run_demo(output=Path(folder), seed=seed)

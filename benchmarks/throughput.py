@@ -14,7 +14,7 @@ from benchmarks.harness import Study, median, timed
 from flowqmc.execution import Runner
 from flowqmc.fields.discrete import DiscreteMap
 from flowqmc.fields.ridge import RidgeNetwork
-from flowqmc.transport.latent_flow import LatentFlow
+from flowqmc.maps.latent_flow import LatentFlow
 
 SHAPES = {"2": (2, 32), "4": (4, 64), "8": (8, 64), "12": (12, 64), "30": (30, 64)}
 STEPS = 8

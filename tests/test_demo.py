@@ -7,8 +7,9 @@ import pytest
 from matplotlib.image import imread
 
 import flowqmc as fq
-from flowqmc import convergence, demo
-from flowqmc.convergence import Curve, moment_rmse, paper_curves
+from flowqmc.demo import convergence
+from flowqmc.demo import run as demo
+from flowqmc.demo.convergence import Curve, moment_rmse, paper_curves
 from flowqmc.plots.demo import error_figure, flow_figure
 from flowqmc.problems import get_problem
 

@@ -7,14 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flowqmc.density.calibration import Calibration as Calibration
-    from flowqmc.density.calibration import check_calibration as check_calibration
     from flowqmc.density.conditional import ConditionalFlow as ConditionalFlow
     from flowqmc.density.fitting import fit_density as fit_density
     from flowqmc.density.flow import Flow as Flow
     from flowqmc.density.method import DensityMethod as DensityMethod
-    from flowqmc.density.posterior import fit_posterior as fit_posterior
-    from flowqmc.density.simulation import simulate as simulate
     from flowqmc.errors import BudgetError as BudgetError
     from flowqmc.errors import CheckpointError as CheckpointError
     from flowqmc.errors import DensityError as DensityError
@@ -22,19 +18,23 @@ if TYPE_CHECKING:
     from flowqmc.errors import UnreliableResultWarning as UnreliableResultWarning
     from flowqmc.errors import UnusualObservationWarning as UnusualObservationWarning
     from flowqmc.fields.gated import ProjectionEmbedding as ProjectionEmbedding
+    from flowqmc.inference.calibration import Calibration as Calibration
+    from flowqmc.inference.calibration import check_calibration as check_calibration
+    from flowqmc.inference.posterior import fit_posterior as fit_posterior
+    from flowqmc.inference.simulation import simulate as simulate
     from flowqmc.integration.integrate import fit_transport as fit_transport
     from flowqmc.integration.integrate import integrate as integrate
     from flowqmc.integration.method import Method as Method
     from flowqmc.integration.result import BayesFactor as BayesFactor
     from flowqmc.integration.result import Result as Result
     from flowqmc.integration.result import bayes_factor as bayes_factor
+    from flowqmc.maps.transport import Transport as Transport
     from flowqmc.storage.format import load as load
     from flowqmc.targets.target import Target as Target
-    from flowqmc.transport.transport import Transport as Transport
 
 _MODULE_OF = {
     "Target": "targets.target",
-    "Transport": "transport.transport",
+    "Transport": "maps.transport",
     "integrate": "integration.integrate",
     "fit_transport": "integration.integrate",
     "Method": "integration.method",
@@ -45,10 +45,10 @@ _MODULE_OF = {
     "DensityMethod": "density.method",
     "Flow": "density.flow",
     "ConditionalFlow": "density.conditional",
-    "simulate": "density.simulation",
-    "fit_posterior": "density.posterior",
-    "check_calibration": "density.calibration",
-    "Calibration": "density.calibration",
+    "simulate": "inference.simulation",
+    "fit_posterior": "inference.posterior",
+    "check_calibration": "inference.calibration",
+    "Calibration": "inference.calibration",
     "ProjectionEmbedding": "fields.gated",
     "UnusualObservationWarning": "errors",
     "load": "storage.format",

@@ -10,8 +10,8 @@ import pytest
 
 import flowqmc as fq
 from flowqmc.fields.discrete import DiscreteMap
+from flowqmc.maps.latent_flow import LatentFlow
 from flowqmc.problems import get_problem
-from flowqmc.transport.latent_flow import LatentFlow
 
 from .checks import Counted, assert_right, assert_within, log_normal, standard_normal
 

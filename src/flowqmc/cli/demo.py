@@ -14,7 +14,7 @@ Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder for the
 
 def demo(target: Name = "banana", output: Folder = Path("flowqmc-demo"), seed: Seed = 0) -> None:
     """Integrate a built-in target, and draw what happened."""
-    from flowqmc.demo import run_demo
+    from flowqmc.demo.run import run_demo
 
     if not run_demo(target, output, seed).reliable:
         raise typer.Exit(ExitCode.UNRELIABLE)

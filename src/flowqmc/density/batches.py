@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from flowqmc.execution import Runner
-from flowqmc.targets.compiling import fast_options
+from flowqmc.execution.compiling import fast_options
 
 _CPU_BATCH = 256  # keeps a network's activations in the cache
 _ACCELERATOR_BATCH = 8192

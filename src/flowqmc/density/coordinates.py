@@ -7,10 +7,10 @@ import equinox as eqx
 import numpy as np
 from scipy import linalg
 
-from flowqmc.bijections.box import Box
 from flowqmc.density.batches import on_all_cores
 from flowqmc.density.warp import Warp
-from flowqmc.targets.tracing import in_chunks
+from flowqmc.execution.chunks import in_chunks
+from flowqmc.maps.box import Box
 
 _CHUNK = 1024
 _SHARE_ELEMENTS = 2**16

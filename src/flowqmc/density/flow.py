@@ -6,7 +6,6 @@ from typing import Any, Literal, get_args, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowqmc.bijections.base import Base
 from flowqmc.checks import check_count
 from flowqmc.density.batches import in_batches
 from flowqmc.density.coordinates import Coordinates
@@ -14,6 +13,7 @@ from flowqmc.density.solver import Solver
 from flowqmc.fields.continuous import solve_to_noise
 from flowqmc.fields.descent import History
 from flowqmc.fields.steppers import StepperName
+from flowqmc.maps.base import Base
 from flowqmc.points import PointSet, cube_points
 from flowqmc.storage.format import Saveable
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowqmc.bijections.box import Box
+from flowqmc.maps.box import Box
 from flowqmc.weights import effective_size, normalised_weights
 
 FEWEST_ROWS = 20

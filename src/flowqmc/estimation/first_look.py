@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from flowqmc.estimation.tasks import Reference, finite_outputs
+from flowqmc.maps.transport import Mapped, Transport
 from flowqmc.points import cube_points
 from flowqmc.targets.density import Density, is_costly
 from flowqmc.targets.model import Evaluation
 from flowqmc.targets.outputs import Integrand
-from flowqmc.transport.transport import Mapped, Transport
 from flowqmc.weights import from_logs
 
 _FAR_WIDENING = 3.0

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from flowqmc.estimation.sums import Tally
+from flowqmc.maps.draws import Draws
 from flowqmc.targets.density import Density
-from flowqmc.transport.draws import Draws
 from flowqmc.weights import weighted_quantile
 
 _TOLERATED_MASS = 1e-4

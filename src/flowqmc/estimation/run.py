@@ -14,12 +14,12 @@ from flowqmc.estimation.invalid import lost_mass
 from flowqmc.estimation.sums import Sums, Tally
 from flowqmc.estimation.tails import Tail
 from flowqmc.estimation.tasks import Job, Kept, Reference, Task, run_task
+from flowqmc.execution.chunks import chunk_size
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.transport import Transport
 from flowqmc.targets.batches import is_pointwise
 from flowqmc.targets.density import Density
 from flowqmc.targets.outputs import Integrand
-from flowqmc.targets.tracing import chunk_size
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.transport import Transport
 
 _KEPT_POINTS = 2**17
 _KEPT_NUMBERS = 2**23

@@ -9,11 +9,11 @@ import numpy as np
 from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.estimation.sums import Sums, Tally
+from flowqmc.maps.transport import RUNAWAY, Mapped, Transport
 from flowqmc.points import cube_points
 from flowqmc.targets.calls import describe, rows_of
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
-from flowqmc.transport.transport import RUNAWAY, Mapped, Transport
 
 _NECK = 10.0  # a chart whose volume has shrunk by this many e-folds is in a neck
 _FAR_OUT = 1e-6  # a point whose core weight is below this was reached by widening alone

@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from flowqmc.bijections.base import BaseName
 from flowqmc.fields.descent import History, Model, descend
 from flowqmc.fields.discrete import cast
 from flowqmc.fields.paths import Path, PathName, as_path, power_law_times
+from flowqmc.maps.base import BaseName
 from flowqmc.weights import normalised_weights
 
 RowLoss = Callable[[Any, Array, Array, Array | None], Array]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowqmc.bijections.triangular import standard_log_prob
 from flowqmc.estimation.run import Run
+from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.triangular import standard_log_prob
 from flowqmc.targets.batches import outputs_in_tasks
-from flowqmc.transport.mixture import Mixture
 
 GRADIENT_POINTS = 64  # each takes one more evaluation for every coordinate
 

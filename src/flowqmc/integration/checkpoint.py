@@ -20,14 +20,14 @@ from flowqmc.estimation.run import Extension, Run
 from flowqmc.integration.method import Method
 from flowqmc.integration.snapshot import Snapshot
 from flowqmc.integration.verdict import Level
+from flowqmc.maps.transport import Survey, Transport
 from flowqmc.storage import format as stored
 from flowqmc.storage.atomic import check_writable, remove_partial_files
 from flowqmc.storage.codec import digest
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.density import Density
+from flowqmc.targets.fingerprint import Witness
 from flowqmc.targets.model import Evaluation
-from flowqmc.targets.witness import Witness
-from flowqmc.transport.transport import Survey, Transport
 
 SECONDS_BETWEEN_SAVES = 3.0
 SHARE_OF_TIME_SAVING = 0.05

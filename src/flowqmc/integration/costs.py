@@ -14,8 +14,8 @@ from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.integration.method import Method
 from flowqmc.integration.pilots import pilot_error
 from flowqmc.integration.verdict import FEWEST_EFFECTIVE_POINTS
+from flowqmc.maps.mixture import Mixture
 from flowqmc.targets.density import Density, is_costly
-from flowqmc.transport.mixture import Mixture
 
 PILOT_REPLICATES = 8
 

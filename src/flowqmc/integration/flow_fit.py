@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from flowqmc.bijections.triangular import standard_log_prob
+from flowqmc.execution.compiling import jit
 from flowqmc.fields.descent import Callback, descend
 from flowqmc.fields.discrete import DiscreteMap
 from flowqmc.fields.networks import ResidualNetwork
@@ -18,9 +18,9 @@ from flowqmc.fields.training import train_field
 from flowqmc.integration.flow_plan import SCORE_POINTS, TUNING_BATCH
 from flowqmc.integration.method import Method
 from flowqmc.integration.pieces import Piece
-from flowqmc.targets.compiling import jit
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.latent_flow import LatentFlow
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.latent_flow import LatentFlow
+from flowqmc.maps.triangular import standard_log_prob
 from flowqmc.weights import systematic_resample
 
 ALWAYS_DENSE = 3  # up to this dimension, no subspace is looked for

@@ -3,8 +3,8 @@
 import numpy as np
 
 from flowqmc.integration.method import Method
+from flowqmc.maps.mixture import Mixture
 from flowqmc.targets.density import Density, is_costly
-from flowqmc.transport.mixture import Mixture
 
 SCORE_POINTS = 2048
 TUNING_BATCH = 256

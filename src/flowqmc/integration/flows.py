@@ -16,11 +16,11 @@ from flowqmc.integration.flow_plan import (
 )
 from flowqmc.integration.method import Method
 from flowqmc.integration.pieces import ExactPiece, Piece, SurrogatePiece
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.latent_flow import LatentFlow
+from flowqmc.maps.transport import Transport
 from flowqmc.progress import Progress
 from flowqmc.targets.density import Density
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.latent_flow import LatentFlow
-from flowqmc.transport.transport import Transport
 
 
 def with_flows(

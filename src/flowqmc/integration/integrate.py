@@ -25,12 +25,12 @@ from flowqmc.integration.result import Result
 from flowqmc.integration.scouting import Samples, Scout
 from flowqmc.integration.stopping import StopReason, first_size, run_to_goal
 from flowqmc.integration.verdict import Level, diagnose, tolerable_loss
+from flowqmc.maps.transport import Survey, Transport
 from flowqmc.progress import Progress
 from flowqmc.targets import pins
 from flowqmc.targets.batches import check_workers
 from flowqmc.targets.density import Density
 from flowqmc.targets.target import Target
-from flowqmc.transport.transport import Survey, Transport
 from flowqmc.weights import log_sum_exp
 
 Value = TypeVar("Value")

@@ -7,8 +7,9 @@ import numpy as np
 
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.run import Run
-from flowqmc.exploration import mixture_fit
-from flowqmc.exploration.adaptation import exploring, sample_charts
+from flowqmc.fitting import mixture_fit
+from flowqmc.fitting.adaptation import exploring, sample_charts
+from flowqmc.fitting.widening import exploring_base, far_base
 from flowqmc.integration.alignment import GRADIENT_POINTS, aligned
 from flowqmc.integration.costs import PILOT_REPLICATES, Costs
 from flowqmc.integration.goal import Goal
@@ -16,12 +17,11 @@ from flowqmc.integration.method import Method
 from flowqmc.integration.pilots import Variants
 from flowqmc.integration.scouting import Scout
 from flowqmc.integration.verdict import mass_at_bounds
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.transport import Survey, Transport
 from flowqmc.progress import Progress
 from flowqmc.targets.density import Density, is_costly
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.mixture import Mixture
-from flowqmc.transport.transport import Survey, Transport
-from flowqmc.transport.widening import exploring_base, far_base
 
 FINAL_STREAM, _PILOT_STREAM = 0, 1
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from flowqmc.bijections.base import BaseName
 from flowqmc.checks import check_count
-from flowqmc.exploration.peaks import MAX_PEAKS
 from flowqmc.fields.paths import Path, PathName, as_path
 from flowqmc.fields.steppers import StepperName
+from flowqmc.fitting.peaks import MAX_PEAKS
+from flowqmc.maps.base import BaseName
 from flowqmc.points import PointSet
 
 NetworkName = Literal["ridge", "residual"]

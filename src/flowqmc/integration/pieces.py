@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from flowqmc.bijections.triangular import Triangular, standard_log_prob
 from flowqmc.fields.descent import Callback, descend
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.triangular import Triangular, standard_log_prob
 from flowqmc.targets.model import Model
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.mixture import Mixture
 from flowqmc.weights import systematic_resample
 
 Piece = Callable[[jax.Array], jax.Array]

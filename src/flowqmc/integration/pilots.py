@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowqmc.bijections.base import Base, BaseName
 from flowqmc.estimation.run import Run
+from flowqmc.fitting.widening import fitted_bases
 from flowqmc.integration.goal import Goal
 from flowqmc.integration.method import Method
+from flowqmc.maps.base import Base, BaseName
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.transport import Chart, Transport
 from flowqmc.points import PointSet
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.transport import Chart, Transport
-from flowqmc.transport.widening import fitted_bases
 
 _HIGHEST_LEVEL = 5
 

@@ -15,9 +15,9 @@ from flowqmc.estimation.estimate import STEP_POINTS, Estimate
 from flowqmc.integration.stopping import StopReason
 from flowqmc.integration.summary import as_html, as_text
 from flowqmc.integration.verdict import Diagnostics
+from flowqmc.maps.transport import Transport
 from flowqmc.storage.format import Saveable
 from flowqmc.targets.outputs import Layout
-from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs, systematic_resample, weighted_quantile
 
 if TYPE_CHECKING:

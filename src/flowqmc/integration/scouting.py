@@ -9,19 +9,19 @@ import numpy as np
 
 from flowqmc.errors import BudgetError, DensityError
 from flowqmc.estimation.run import Run
-from flowqmc.exploration import mixture_fit
-from flowqmc.exploration.adaptation import Aims
-from flowqmc.exploration.explore import Exploration
-from flowqmc.exploration.mcmc import nuts_draws
-from flowqmc.exploration.peaks import MAX_PEAKS, NoSupport, PeakSearch
+from flowqmc.fitting import mixture_fit
+from flowqmc.fitting.adaptation import Aims
+from flowqmc.fitting.explore import Exploration
+from flowqmc.fitting.mcmc import nuts_draws
+from flowqmc.fitting.peaks import MAX_PEAKS, NoSupport, PeakSearch
 from flowqmc.integration.goal import Goal
 from flowqmc.integration.method import Method
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.transport import Transport
 from flowqmc.points import cube_points
 from flowqmc.targets.density import Density, Focused, LogDensity, is_costly
 from flowqmc.targets.outputs import Integrand
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.mixture import Mixture
-from flowqmc.transport.transport import Transport
 from flowqmc.weights import from_logs, systematic_resample, weighted_quantile
 
 Samples = tuple[np.ndarray, np.ndarray]

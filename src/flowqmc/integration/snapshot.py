@@ -10,14 +10,14 @@ from flowqmc.errors import DensityError
 from flowqmc.estimation.run import Run
 from flowqmc.estimation.tasks import Reference
 from flowqmc.integration.verdict import Level
+from flowqmc.maps.transport import Survey, Transport
 from flowqmc.points import cube_points
 from flowqmc.targets.batches import failure_text, some_rows
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.density import Density, is_costly
+from flowqmc.targets.fingerprint import Witness
 from flowqmc.targets.model import Evaluation
 from flowqmc.targets.outputs import Integrand, Layout
-from flowqmc.targets.witness import Witness
-from flowqmc.transport.transport import Survey, Transport
 
 _RUN_STATE = ("n", "sums", "tally", "kept", "lost_mass")
 _DENSITY_STATE = ("cuts", "invalid_count", "resolution")

@@ -9,10 +9,10 @@ from flowqmc.errors import BudgetError
 from flowqmc.estimation.run import Run
 from flowqmc.integration.goal import Goal
 from flowqmc.integration.verdict import Level, own_doubts
+from flowqmc.maps.transport import Transport
 from flowqmc.points import MAX_POINTS
 from flowqmc.progress import Progress
 from flowqmc.targets.density import Density, is_costly
-from flowqmc.transport.transport import Transport
 
 StopReason = Literal[
     "tolerance",

@@ -9,8 +9,8 @@ import numpy as np
 from flowqmc.estimation.estimate import Estimate
 from flowqmc.estimation.run import Run
 from flowqmc.integration.goal import Goal
-from flowqmc.transport.draws import Draws
-from flowqmc.transport.transport import Survey
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.transport import Survey
 
 FEWEST_EFFECTIVE_POINTS = 100
 _FAR_OUT_SDS = 10.0

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from flowqmc.convergence import Curve
+from flowqmc.demo.convergence import Curve
+from flowqmc.execution.chunks import chunk_size, in_chunks
+from flowqmc.maps.transport import Transport
 from flowqmc.points import cube_points
 from flowqmc.problems import Problem
-from flowqmc.targets.tracing import chunk_size, in_chunks
-from flowqmc.transport.transport import Transport
 
 _DRAWS = 2**15
 _DOTS = 4000

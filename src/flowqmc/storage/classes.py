@@ -7,9 +7,9 @@ import importlib
 from collections.abc import Mapping
 
 _NAMES_BY_MODULE = {
-    "bijections.base": ["Base"],
-    "bijections.box": ["Box"],
-    "bijections.triangular": ["Triangular"],
+    "maps.base": ["Base"],
+    "maps.box": ["Box"],
+    "maps.triangular": ["Triangular"],
     "density.conditional": ["ConditionalFlow", "ContextNetwork"],
     "density.context": ["ContextScaler"],
     "density.coordinates": ["Coordinates"],
@@ -37,10 +37,10 @@ _NAMES_BY_MODULE = {
     "integration.verdict": ["Diagnostics", "Level"],
     "targets.model": ["Evaluation"],
     "targets.outputs": ["Layout"],
-    "targets.witness": ["Witness"],
-    "transport.latent_flow": ["LatentFlow"],
-    "transport.mixture": ["Mixture"],
-    "transport.transport": ["Chart", "Survey", "Transport"],
+    "targets.fingerprint": ["Witness"],
+    "maps.latent_flow": ["LatentFlow"],
+    "maps.mixture": ["Mixture"],
+    "maps.transport": ["Chart", "Survey", "Transport"],
 }
 MODULE_OF: Mapping[str, str] = {
     name: f"flowqmc.{module}" for module, names in _NAMES_BY_MODULE.items() for name in names

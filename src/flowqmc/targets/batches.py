@@ -11,9 +11,9 @@ from flowqmc.errors import DensityError
 from flowqmc.execution import Runner
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.calls import UserFunction
+from flowqmc.targets.fingerprint import Witness
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
-from flowqmc.targets.witness import Witness
 
 if TYPE_CHECKING:
     from flowqmc.targets.density import Density

@@ -14,9 +14,10 @@ import numpy as np
 from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.execution import SentOnce
+from flowqmc.execution.chunks import in_chunks
+from flowqmc.execution.compiling import jit
 from flowqmc.targets import pins
-from flowqmc.targets.compiling import jit
-from flowqmc.targets.tracing import Trace, in_chunks, over_rows, trace
+from flowqmc.targets.tracing import Trace, over_rows, trace
 
 _PLAIN_SECONDS = 3e-4
 _VECTORIZED_SECONDS = 1e-4

@@ -13,10 +13,11 @@ from scipy import special
 
 from flowqmc.errors import DensityError
 from flowqmc.execution import SentOnce
+from flowqmc.execution.chunks import chunk_size, in_chunks
+from flowqmc.execution.compiling import jit
 from flowqmc.targets.calls import Called, UserFunction, describe, rows_of
-from flowqmc.targets.compiling import jit
 from flowqmc.targets.parameters import Space
-from flowqmc.targets.tracing import chunk_size, in_chunks, over_rows
+from flowqmc.targets.tracing import over_rows
 
 _SENTINEL = -1e29  # log densities below this stand for zero
 _GRADIENT_CHUNK = 16

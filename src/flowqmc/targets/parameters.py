@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from flowqmc.bijections.box import Box
-from flowqmc.targets.compiling import jit
-from flowqmc.targets.tracing import in_chunks
+from flowqmc.execution.chunks import in_chunks
+from flowqmc.execution.compiling import jit
+from flowqmc.maps.box import Box
 
 PRIOR_CHUNK = 512  # programs for priors are compiled at this one size
 

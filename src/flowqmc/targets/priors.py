@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from flowqmc.bijections.box import Box
-from flowqmc.targets.compiling import jit
+from flowqmc.execution.compiling import jit
+from flowqmc.maps.box import Box
 from flowqmc.targets.parameters import PRIOR_CHUNK, Parameter, Space
 
 

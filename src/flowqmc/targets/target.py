@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowqmc.bijections.box import Box
 from flowqmc.errors import needing_extra
+from flowqmc.maps.box import Box
 from flowqmc.targets.adapters.adapted import Adapted, Variables
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.model import Model

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
+from flowqmc.execution.chunks import chunk_size
 from flowqmc.targets import pins
 from flowqmc.targets.swallowing import refusals_seen
 
@@ -22,8 +23,6 @@ _SLOW_ELEMENTWISE |= {"erf", "erfc", "lgamma", "cholesky", "triangular_solve", "
 _LAPACK = {"cholesky", "triangular_solve", "lu", "eigh", "eig", "svd", "qr", "geqrf", "schur"}
 _SLOW_FACTOR = 10
 _ASSUMED_LOOP_TURNS = 50
-_CHUNK_ELEMENTS = {"cpu": 2**19, "accelerator": 2**26}
-_LARGEST_CHUNK = {"cpu": 1024, "accelerator": 2**16}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,13 +89,6 @@ def over_rows(function: Callable[[Any], Any], rows: Any, recorded: Trace | None)
     return jax.vmap(function)(rows)
 
 
-def chunk_size(elements_per_point: int) -> int:
-    """A power-of-two batch size that suits the device."""
-    device = "cpu" if jax.default_backend() == "cpu" else "accelerator"
-    fitting = 2 ** int(math.log2(max(_CHUNK_ELEMENTS[device] // max(elements_per_point, 1), 8)))
-    return min(fitting, _LARGEST_CHUNK[device])
-
-
 def trace(function: Callable[[Any], Any], example: Any, known: Trace | None = None) -> Trace | None:
     """Record `function`, or return None if it is not a pure JAX function of its argument.
 
@@ -150,20 +142,6 @@ def _with_inner_copies(value: Jaxpr) -> Jaxpr:
             for equation in value.eqns
         ]
     )
-
-
-def in_chunks(compiled: Callable[[Any], Any], batch: Any, chunk: int) -> Any:
-    """Apply a compiled batch function to any number of rows, at a single compiled size."""
-    rows = len(jax.tree.leaves(batch)[0])
-    if rows % chunk:
-        padded = np.minimum(np.arange(rows + -rows % chunk), rows - 1)
-        batch = jax.tree.map(lambda leaf: leaf[padded], batch)
-    with jax.enable_x64(True):
-        pieces = [
-            compiled(jax.tree.map(lambda leaf, start=start: leaf[start : start + chunk], batch))
-            for start in range(0, rows, chunk)
-        ]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:rows], *pieces)
 
 
 def _equations(program: Jaxpr, turns: int = 1) -> Iterator[tuple[Any, int]]:

@@ -13,8 +13,8 @@ from numpyro.distributions import biject_to, constraints
 from numpyro.infer import init_to_sample
 from numpyro.infer.util import log_density
 
+from flowqmc.execution.compiling import jit
 from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, Adapted, Batch, Variables, resampler
-from flowqmc.targets.compiling import jit
 from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.priors import supported_on
 

@@ -17,7 +17,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 
-from flowqmc.bijections.box import Box
+from flowqmc.maps.box import Box
 from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, Adapted, Batch, Variables, resampler
 from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.priors import discrete_error

@@ -1,1 +1,0 @@
-"""Invertible maps that need no training: bases, supports and triangular whitening."""

@@ -1,1 +1,0 @@
-"""Finding where the mass of a density is."""

@@ -1,0 +1,1 @@
+"""Simulation-based inference: simulating, learning posteriors, and checking them."""

@@ -1,0 +1,1 @@
+"""Maps from the unit cube: supports, bases, triangular maps, flows, and mixtures of them."""

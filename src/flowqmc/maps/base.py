@@ -1,0 +1,67 @@
+"""Base distributions: the first map, from the unit cube to R^d."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from flowqmc.maps.box import LOG_ROOT_TWO_PI
+
+BaseName = Literal["normal", "logistic"]
+
+_LOGISTIC_SCALE = np.sqrt(3) / np.pi
+
+
+@dataclass(frozen=True, eq=False)
+class Base:
+    """Independent coordinates y = scale * sinh(tail * b) / tail, for b of unit variance.
+
+    `tail = 0` leaves b normal or logistic. A positive value turns the first into a law with
+    log-normal tails, and the second into one with power-law tails.
+    """
+
+    kind: BaseName
+    scale: np.ndarray
+    tail: np.ndarray
+
+    @classmethod
+    def standard(cls, kind: BaseName, dim: int) -> "Base":
+        """The base with unit variance in every direction."""
+        return cls(kind, np.ones(dim), np.zeros(dim))
+
+    def widened(self, factor: float) -> "Base":
+        """This base, stretched by `factor`."""
+        return replace(self, scale=self.scale * factor)
+
+    def from_cube(self, cube: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The images of points (n, dim) of the open unit cube, and their log densities."""
+        if self.kind == "normal":
+            b = special.ndtri(cube)
+            log_density = -0.5 * np.einsum("ij,ij->i", b, b) - len(self.scale) * LOG_ROOT_TWO_PI
+        else:
+            left, right = np.log(cube), np.log(1 - cube)
+            b = _LOGISTIC_SCALE * (left - right)
+            log_density = (left + right) @ np.ones_like(self.scale)
+            log_density -= len(self.scale) * np.log(_LOGISTIC_SCALE)
+        if self.tail.any():
+            b = np.sinh(self._tail * b)
+            log_density -= np.log1p(b * b) @ np.full_like(self.scale, 0.5)
+            b /= self._tail
+        return b * self.scale, log_density - np.log(self.scale).sum()
+
+    def log_densities(self, y: np.ndarray) -> np.ndarray:
+        """The log density of each coordinate of `y`, shaped like it."""
+        b, log_slope = y / self.scale, np.log(self.scale)
+        if self.tail.any():
+            log_slope = log_slope + 0.5 * np.log1p((self._tail * b) ** 2)
+            b = np.arcsinh(self._tail * b) / self._tail
+        if self.kind == "normal":
+            return -0.5 * b**2 - LOG_ROOT_TWO_PI - log_slope
+        size = np.abs(b) / _LOGISTIC_SCALE
+        return -size - 2 * np.log1p(np.exp(-size)) - np.log(_LOGISTIC_SCALE) - log_slope
+
+    @property
+    def _tail(self) -> np.ndarray:
+        # So small a value gives the limit at zero to rounding, without a branch.
+        return np.maximum(self.tail, 1e-10)
