@@ -16,8 +16,10 @@ import safetensors.numpy
 from safetensors import safe_open
 
 import flowqmc as fq
-from flowqmc.storage import classes, codec
+from flowqmc.storage import codec, records
 from flowqmc.storage import format as stored
+from flowqmc.storage.checkpoint_classes import CHECKPOINT_CLASSES
+from flowqmc.storage.schema import PARTS
 
 from . import write_version_1 as samples
 
@@ -63,11 +65,19 @@ def test_files_of_version_1_still_load():
         np.testing.assert_allclose(values, expected[name], rtol=1e-4, atol=1e-4, err_msg=name)
 
 
-def test_every_listed_class_exists():
-    for name in classes.MODULE_OF:
-        cls = classes.listed_class(name)
-        assert classes.is_listed(cls)
-        assert dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+@pytest.mark.parametrize("name", PARTS)
+def test_the_schema_knows_every_field_of_its_classes(name):
+    cls = records.class_at(PARTS[name].holder)
+    assert records.path_of(cls) == PARTS[name].holder
+    assert sorted(PARTS[name].attribute_of.values()) == sorted(records.field_names(cls))
+
+
+@pytest.mark.parametrize("holder", CHECKPOINT_CLASSES)
+def test_every_class_of_a_checkpoint_exists_outside_the_schema(holder):
+    cls = records.class_at(holder)
+    assert records.path_of(cls) == holder
+    assert dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+    assert holder not in [part.holder for part in PARTS.values()]
 
 
 def test_values_keep_their_types_and_their_order_in_memory():
@@ -120,9 +130,18 @@ def test_a_newer_file_asks_for_an_upgrade(path):
 
 
 @pytest.mark.parametrize("name", ["builtins.print", "Target", "flowqmc.cli.main"])
-def test_a_file_can_name_only_listed_classes(path, name):
-    rewrite(path, lambda document: document.update(value={"class": name, "fields": {}}))
-    with pytest.raises(fq.FileFormatError, match="not one of flowqmc's classes"):
+@pytest.mark.parametrize(
+    ("header", "key", "message"),
+    [
+        ({}, "part", "not one of the format's parts"),
+        ({}, "class", "unknown node"),
+        ({"version": 1}, "class", "not one of flowqmc's classes"),
+        ({"kind": "Checkpoint"}, "class", "checkpoint of another version"),
+    ],
+)
+def test_a_file_can_name_only_what_is_listed(path, header, key, message, name):
+    rewrite(path, lambda document: document.update(header, value={key: name, "fields": {}}))
+    with pytest.raises(fq.FileFormatError, match=message):
         fq.load(path)
 
 

@@ -4,30 +4,39 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from flowqmc.storage.classes import is_listed, listed_class
+from flowqmc.storage.checkpoint_classes import CHECKPOINT_CLASSES
+from flowqmc.storage.records import class_at, field_names, instance, path_of
+from flowqmc.storage.schema import PARTS
 
 Arrays = Mapping[str, np.ndarray]
+
+_PART_HELD_BY = {part.holder: name for name, part in PARTS.items()}
 
 
 class MissingModuleError(ValueError):
     """A file holds the weights of the user's own network, whose code was not supplied."""
 
 
-def encode(value: Any) -> tuple[Any, dict[str, np.ndarray]]:
-    """The JSON tree of `value`, and the arrays that it refers to."""
-    encoder = _Encoder()
+def encode(value: Any, *, checkpoint: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
+    """The JSON tree of `value`, and the arrays that it refers to.
+
+    Only a `checkpoint` may hold classes that are outside the schema.
+    """
+    encoder = _Encoder(checkpoint)
     return encoder.node(value), encoder.arrays
 
 
-def decode(tree: Any, arrays: Arrays, modules: Iterable[Any] = ()) -> Any:
+def decode(
+    tree: Any, arrays: Arrays, modules: Iterable[Any] = (), *, checkpoint: bool = False
+) -> Any:
     """The inverse of `encode`. `modules` are the user's networks, whose weights get replaced."""
-    return _Decoder(arrays, list(modules)).value(tree)
+    return _Decoder(arrays, list(modules), checkpoint).value(tree)
 
 
 def checksum(tree: Any, arrays: Arrays) -> str:
@@ -42,11 +51,12 @@ def checksum(tree: Any, arrays: Arrays) -> str:
 
 def digest(value: Any) -> str:
     """A name for the contents of `value`."""
-    return checksum(*encode(value))
+    return checksum(*encode(value, checkpoint=True))
 
 
 class _Encoder:
-    def __init__(self) -> None:
+    def __init__(self, checkpoint: bool) -> None:
+        self._checkpoint = checkpoint
         self.arrays: dict[str, np.ndarray] = {}
         # By identity, so that a shared array is stored once. Holding it keeps its id from reuse.
         self._seen: dict[int, tuple[Any, dict[str, Any]]] = {}
@@ -65,13 +75,21 @@ class _Encoder:
             return {"tuple": [self.node(item) for item in value]}
         if isinstance(value, dict):
             return {"dict": [[self.node(key), self.node(item)] for key, item in value.items()]}
-        if is_listed(kind):
-            fields = {name: self.node(getattr(value, name)) for name in _field_names(kind)}
-            return {"class": kind.__name__, "fields": fields}
-        if _is_foreign_network(value):
+        path = path_of(kind)
+        if path in _PART_HELD_BY:
+            return self._part(_PART_HELD_BY[path], value)
+        if self._checkpoint and path in CHECKPOINT_CLASSES:
+            fields = {name: self.node(getattr(value, name)) for name in field_names(kind)}
+            return {"class": path, "fields": fields}
+        if path is None and _is_network(value):
             weights = [self._array(leaf) for leaf in jax.tree.leaves(value) if _is_weight(leaf)]
             return {"module": kind.__name__, "weights": weights}
         raise TypeError(f"a {kind.__module__}.{kind.__qualname__} cannot be saved")
+
+    def _part(self, name: str, value: Any) -> dict[str, Any]:
+        attributes = PARTS[name].attribute_of.items()
+        fields = {entry: self.node(getattr(value, attribute)) for entry, attribute in attributes}
+        return {"part": name, "fields": fields}
 
     def _array(self, value: Any) -> dict[str, Any]:
         if isinstance(value, np.generic):
@@ -91,6 +109,7 @@ class _Encoder:
 class _Decoder:
     arrays: Arrays
     modules: list[Any]
+    checkpoint: bool
 
     def value(self, node: Any) -> Any:
         match node:
@@ -111,11 +130,28 @@ class _Decoder:
                 return tuple(self.value(items))
             case {"dict": pairs}:
                 return dict(self.value(pairs))
-            case {"class": name, "fields": dict(fields)}:
-                return _instance(listed_class(name), {k: self.value(v) for k, v in fields.items()})
+            case {"part": name, "fields": dict(fields)}:
+                return self._part(name, fields)
+            case {"class": path, "fields": dict(fields)} if self.checkpoint:
+                return self._checkpoint_record(path, fields)
             case {"module": name, "weights": weights}:
                 return self._network(name, self.value(weights))
         raise ValueError(f"it holds an unknown node, {str(node)[:60]}")
+
+    def _part(self, name: str, fields: dict[str, Any]) -> Any:
+        if name not in PARTS:
+            raise ValueError(f"it names {name!r}, which is not one of the format's parts")
+        part = PARTS[name]
+        _check_entries(name, fields, part.attribute_of)
+        values = {part.attribute_of[entry]: self.value(node) for entry, node in fields.items()}
+        return instance(class_at(part.holder), values)
+
+    def _checkpoint_record(self, path: str, fields: dict[str, Any]) -> Any:
+        if path not in CHECKPOINT_CLASSES:
+            raise ValueError(f"it names {path!r}, which is not one of a checkpoint's classes")
+        cls = class_at(path)
+        _check_entries(cls.__name__, fields, field_names(cls))
+        return instance(cls, {name: self.value(node) for name, node in fields.items()})
 
     def _network(self, name: str, weights: list[Any]) -> Any:
         for module in self.modules:
@@ -130,34 +166,17 @@ class _Decoder:
         )
 
 
-def _instance(cls: Any, values: dict[str, Any]) -> Any:
-    """An instance made without its constructor. A field added since then takes its default."""
-    if unknown := values.keys() - set(_field_names(cls)):
-        raise ValueError(f"a {cls.__name__} has no fields {sorted(unknown)}")
-    if issubclass(cls, tuple):
-        return cls(**values)  # pyright: ignore[reportCallIssue]
-    instance = object.__new__(cls)
-    for field in dataclasses.fields(cls):
-        value = values.get(field.name, field.default)
-        if value is dataclasses.MISSING:
-            if field.default_factory is dataclasses.MISSING:
-                raise ValueError(f"its {cls.__name__} lacks the field {field.name!r}")
-            value = field.default_factory()
-        object.__setattr__(instance, field.name, value)
-    return instance
+def _check_entries(record: str, found: Collection[str], expected: Collection[str]) -> None:
+    if unknown := [entry for entry in found if entry not in expected]:
+        raise ValueError(f"its {record} has the unknown entry {unknown[0]!r}")
+    if missing := [entry for entry in expected if entry not in found]:
+        raise ValueError(f"its {record} lacks the entry {missing[0]!r}")
 
 
-def _field_names(cls: Any) -> Iterable[str]:
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    return cls._fields
-
-
-def _is_foreign_network(value: Any) -> bool:
+def _is_network(value: Any) -> bool:
     from equinox import Module  # slow to import, and most files hold no network
 
-    is_ours = type(value).__module__.partition(".")[0] == "flowqmc"
-    return not is_ours and (isinstance(value, Module) or callable(value))
+    return isinstance(value, Module) or callable(value)
 
 
 def _is_weight(leaf: Any) -> bool:

@@ -11,10 +11,12 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from flowqmc.errors import FileFormatError
+from flowqmc.storage import version_1
 from flowqmc.storage.atomic import write_atomically
-from flowqmc.storage.codec import MissingModuleError, checksum, decode, encode
+from flowqmc.storage.codec import Arrays, MissingModuleError, checksum, decode, encode
 
-VERSION = 1
+VERSION = 2
+_CHECKPOINT = "Checkpoint"  # the kind of any file that is not a saved object
 _KEY = "flowqmc"
 # How our files go on after the 8 bytes that give the length of the header.
 _OPENING = b'{"__metadata__":{"flowqmc":'
@@ -36,7 +38,7 @@ class Saveable:
         An earlier saved object is replaced. Any other file is left alone, with an error.
         """
         path = Path(path).expanduser()
-        if path.is_file() and path.stat().st_size and kind_of(path) in (None, "Checkpoint"):
+        if path.is_file() and path.stat().st_size and kind_of(path) in (None, _CHECKPOINT):
             raise FileExistsError(
                 f"{path} exists and is not a saved object; delete it, or choose another name"
             )
@@ -58,11 +60,12 @@ def load(path: str | os.PathLike[str], *, modules: Iterable[Any] = ()) -> Any:
 
 def write(path: Path, value: Any, notes: dict[str, Any] | None = None) -> None:
     """Store `value` atomically, replacing whatever is there."""
-    tree, arrays = encode(value)
+    checkpoint = not isinstance(value, Saveable)
+    tree, arrays = encode(value, checkpoint=checkpoint)
     document = {
         "version": VERSION,
         "written_by": f"flowqmc {metadata.version('flowqmc')}",
-        "kind": type(value).__name__,
+        "kind": _CHECKPOINT if checkpoint else type(value).__name__,
         "notes": notes or {},
         "sha256": checksum(tree, arrays),
         "value": tree,
@@ -71,7 +74,7 @@ def write(path: Path, value: Any, notes: dict[str, Any] | None = None) -> None:
 
 
 def read(path: Path, modules: Iterable[Any] = ()) -> Contents:
-    """What `write` stored."""
+    """What `write` stored, in this release or an earlier one."""
     document = _document(path)
     try:
         if document["version"] > VERSION:
@@ -82,7 +85,11 @@ def read(path: Path, modules: Iterable[Any] = ()) -> Contents:
         arrays = safetensors.numpy.load_file(path)
         if checksum(document["value"], arrays) != document["sha256"]:
             raise ValueError("its checksum does not match")
-        return Contents(decode(document["value"], arrays, modules), document["notes"])
+        if document["kind"] == _CHECKPOINT:
+            value = _checkpoint(path, document, arrays, modules)
+        else:
+            value = _saved_object(document, arrays, modules)
+        return Contents(value, document["notes"])
     except (FileFormatError, MissingModuleError):
         raise
     except (ValueError, TypeError, KeyError, SafetensorError) as error:
@@ -90,11 +97,42 @@ def read(path: Path, modules: Iterable[Any] = ()) -> Contents:
 
 
 def kind_of(path: Path) -> str | None:
-    """The class of the object in a file; None unless the file is ours and whole."""
+    """The kind of object in a file; None unless the file is ours and whole."""
     try:
         return _document(path).get("kind")
     except FileFormatError:
         return None
+
+
+def _saved_object(document: dict[str, Any], arrays: Arrays, modules: Iterable[Any]) -> Saveable:
+    tree, version = document["value"], document["version"]
+    if version == 1:
+        tree, arrays = version_1.migrate(tree, arrays)
+    elif version != VERSION:
+        raise ValueError(f"there is no format {version}")
+    value = decode(tree, arrays, modules)
+    if not isinstance(value, Saveable):
+        raise ValueError(f"it does not hold a {document['kind']}")
+    return value
+
+
+def _checkpoint(
+    path: Path, document: dict[str, Any], arrays: Arrays, modules: Iterable[Any]
+) -> Any:
+    """Checkpoints have no migration. One that is whole but does not fit is another version's."""
+    refusal = FileFormatError(
+        f"{path} is a checkpoint of another version ({document['written_by']}, format "
+        f"{document['version']}), which this one cannot resume. Finish its run with that version, "
+        "or choose another file"
+    )
+    if document["version"] != VERSION:
+        raise refusal
+    try:
+        return decode(document["value"], arrays, modules, checkpoint=True)
+    except MissingModuleError:
+        raise
+    except ValueError as error:
+        raise refusal from error
 
 
 def _document(path: Path) -> dict[str, Any]:
