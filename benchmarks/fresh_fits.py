@@ -1,0 +1,134 @@
+"""How often a result is reliable, and a reliable result right, on random targets.
+
+    python -m benchmarks.fresh_fits
+    python -m benchmarks.fresh_fits --seeds 0 1 2 --columns 1e-2 --results FILE
+
+Every run fits its own map at default settings. Seeds below 1000 are for development, and the rest
+for reporting. Stored runs are skipped, so the same command continues a study, or shares it with
+another process.
+
+"Converged" is the share of all runs that are reliable and met the tolerance; a run that raised
+counts against it. The next four columns are over the reliable runs, each counting equally however
+many outputs it has, with log Z as one of them. The width needed is that of the reported intervals,
+scaled so that exactly 95% cover.
+"""
+
+import gc
+import itertools
+import zlib
+
+import jax
+import numpy as np
+
+from benchmarks import outcome
+from benchmarks.generated import FAMILIES, generate
+from benchmarks.harness import median
+from benchmarks.resumable import ResumableStudy
+
+COLUMNS = ("1e-2", "1e-3")
+REPORTED_SEEDS = range(1000, 1036)
+LEVEL = 0.95
+FAR_OFF = 5  # standard errors
+TRUTH_ERROR = 1e-9  # relative; it matters only where a map is exact, as for a Gaussian
+RUNS_PER_CLEARING = 20
+
+_runs_made = itertools.count(1)
+
+
+def measure(family, column, seed, options):
+    if next(_runs_made) % RUNS_PER_CLEARING == 0:  # compiled code would otherwise pile up
+        jax.clear_caches()
+        gc.collect()
+    problem = generate(family, seed)
+    result, record = outcome.integrate(
+        problem.target(),
+        problem.f,
+        # Runs that shared a seed would share randomizations, and so would miss together.
+        seed=zlib.crc32(f"{family}/{column}/{seed}".encode()) >> 1,
+        max_seconds=options.max_seconds,
+        **problem.settings(float(column)),
+    )
+    scores, misses = errors(problem, result)
+    return {
+        "dim": problem.dim,
+        "dialect": problem.dialect,
+        "f": problem.integrand.kind,
+        "seconds": round(record["seconds"], 1),
+        "evaluations": record["evaluations"],
+        "stop_reason": record["stop_reason"],
+        "reliable": bool(record["reliable"]),
+        "z_log_evidence": round(float(scores[0]), 2),
+        "worst_z": round(float(np.abs(scores).max()), 2),
+        "transport": record["transport"],
+        "misses": misses.round(3).tolist(),
+    }
+
+
+def errors(problem, result):
+    """Each error in standard errors, and as a multiple of the interval's reach towards the truth.
+
+    Log Z comes first. An output with no estimate or no error bar is infinitely far off.
+    """
+    exact = np.r_[problem.log_evidence, problem.mean]
+    estimate = np.r_[result.log_evidence, result.mean]
+    stderr = np.r_[result.log_evidence_stderr, result.stderr]
+    ends = zip(result.log_evidence_interval(LEVEL), result.error_interval(LEVEL), strict=True)
+    lower, upper = (np.r_[pair] for pair in ends)
+    floor = TRUTH_ERROR * np.r_[1, np.abs(problem.mean)]
+    with np.errstate(invalid="ignore"):
+        reach = np.where(exact > estimate, upper - estimate, estimate - lower)
+        scores = (estimate - exact) / np.hypot(stderr, floor)
+        misses = np.abs(estimate - exact) / np.hypot(reach, floor)
+    return (np.where(np.isnan(ratios), np.inf, ratios) for ratios in (scores, misses))
+
+
+def summary(attempts):
+    runs = [run for run in attempts if "failure" not in run]
+    reliable = [run for run in runs if run["reliable"]]
+    converged = sum(run["stop_reason"] == "tolerance" for run in reliable)
+    cells = {"runs": len(attempts), "converged": f"{converged / len(attempts):.1%}"}
+    if reliable:
+        misses = np.concatenate([run["misses"] for run in reliable])
+        sizes = np.array([len(run["misses"]) for run in reliable])
+        weights = np.repeat(1 / sizes, sizes)
+        needed = np.quantile(misses, LEVEL, weights=weights, method="inverted_cdf")
+        far_off = np.mean([run["worst_z"] > FAR_OFF for run in reliable])
+        cells |= {
+            "covered": f"{np.average(misses <= 1, weights=weights):.1%}",
+            "log Z covered": f"{np.mean([run['misses'][0] <= 1 for run in reliable]):.1%}",
+            "width / width needed": float(1 / max(needed, 1e-3)),
+            f"over {FAR_OFF} errors off": f"{far_off:.1%}",
+        }
+    if runs:
+        cells["evaluations"] = int(median(runs, "evaluations"))
+        cells["seconds"] = float(median(runs, "seconds"))
+    return cells
+
+
+def tabulate(records):
+    groups = {family: [] for family in FAMILIES} | {f"all at {c}": [] for c in COLUMNS}
+    for key, run in records.rows.items():
+        family, column, _ = key.split("/")
+        groups[family].append(run)
+        groups[f"all at {column}"].append(run)
+    groups["all"] = list(records.rows.values())
+    return [{"family": name} | summary(runs) for name, runs in groups.items() if runs]
+
+
+def add_options(parser):
+    parser.add_argument("--max-seconds", type=float, help="a budget for each run, for development")
+
+
+STUDY = ResumableStudy(
+    name="fresh_fits",
+    description=__doc__,
+    problems=tuple(FAMILIES),
+    columns=COLUMNS,
+    seeds=REPORTED_SEEDS,
+    add_options=add_options,
+    measure=measure,
+    tabulate=tabulate,
+)
+
+if __name__ == "__main__":
+    STUDY.main()
