@@ -10,6 +10,7 @@ from scipy import stats
 import flowqmc as fq
 from flowqmc.density.subsets import some_rows
 from flowqmc.density.trainer import Trainer
+from flowqmc.fields.training import train_on_rows
 from flowqmc.progress import Progress
 
 TWO_MODES = np.random.default_rng(0).normal(np.tile([-2, 2], 1500), 0.6)
@@ -44,15 +45,32 @@ def test_every_path_and_objective_learns_two_modes(choice):
     assert np.mean(log_q - two_modes_log_prob(x)) < 0.06  # the best Gaussian has 1.2
 
 
-def test_units_chains_and_constant_columns_change_nothing():
-    method = fq.DensityMethod(network=OwnNetwork(), path="straight", time_power=0.0, steps=40)
+def test_units_chains_and_constant_columns_change_nothing(monkeypatch):
+    """Training magnifies rounding, so it is done once, and both fits must ask it the same."""
+    requests, trained = [], []
+
+    def train_once(*args, **options):
+        requests.append(jax.tree.flatten((args, options | {"callback": None})))
+        if not trained:
+            trained.append(train_on_rows(*args, **options))
+        return trained[0]
+
+    monkeypatch.setattr("flowqmc.density.trainer.train_on_rows", train_once)
+    method = fq.DensityMethod(
+        network=OwnNetwork(), path="straight", time_power=0.0, steps=40, weight_decay=0.0
+    )
     plain = fq.fit_density(TWO_MODES, method=method)
     awkward = np.column_stack([np.full(3000, 7), 1e5 + 1e-2 * TWO_MODES]).reshape(3, 1000, 2)
     flow = fq.fit_density(awkward, method=method)
+
+    (first, structure), (second, same_structure) = requests
+    assert structure == same_structure
+    for a, b in zip(first, second, strict=True):
+        assert np.allclose(a, b, rtol=0, atol=1e-6) if eqx.is_array(a) else a == b
     x, log_q = flow.sample(100, with_log_prob=True)
     assert (x[:, 0] == 7).all()
     np.testing.assert_allclose(
-        log_q, plain.log_prob(100 * (x[:, 1] - 1e5)) + np.log(100), atol=0.01
+        log_q, plain.log_prob(100 * (x[:, 1] - 1e5)) + np.log(100), atol=1e-3
     )
     assert flow.log_prob([8, 1e5]) == -np.inf
 
