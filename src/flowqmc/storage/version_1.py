@@ -77,10 +77,10 @@ _PART_OF_CLASS: Mapping[str, str] = {
 }
 
 # By part: the fields of version 1 that are gone.
-_DROPPED: Mapping[str, tuple[str, ...]] = {}
+_DROPPED: dict[str, tuple[str, ...]] = {}
 
 # By part: the fields of version 1 whose entries have other names.
-_RENAMED: Mapping[str, Mapping[str, str]] = {
+_RENAMED: dict[str, Mapping[str, str]] = {
     "fit_report": {"signature": "fingerprint"},
     "result": {"flat_points": "points"},
     "transport": {"charts": "strata", "survey": "report"},
@@ -88,7 +88,8 @@ _RENAMED: Mapping[str, Mapping[str, str]] = {
 }
 
 # By part: the entries that version 1 did not have, with the nodes that its files get for them.
-_ADDED: Mapping[str, Mapping[str, Any]] = {}
+# A node is as version 2 writes it, such as `_EMPTY_TUPLE` or {"float": "nan"}.
+_ADDED: dict[str, Mapping[str, Any]] = {}
 
 
 def migrate(tree: Any, arrays: Mapping[str, np.ndarray]) -> tuple[Any, dict[str, np.ndarray]]:
