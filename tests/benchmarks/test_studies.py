@@ -1,0 +1,41 @@
+"""The studies count what they say, and can be continued."""
+
+import pytest
+
+from benchmarks import fresh_fits
+from benchmarks.resumable import ResumableStudy
+
+
+def run(misses, reliable=True, stop_reason="tolerance"):
+    verdict = {"reliable": reliable, "stop_reason": stop_reason}
+    return verdict | {"misses": misses, "worst_z": 2 * max(misses), "evaluations": 1, "seconds": 1}
+
+
+def test_each_reliable_run_counts_equally_and_every_attempt_counts_for_convergence():
+    cells = fresh_fits.summary(
+        [
+            run([0.5] * 30),
+            run([3.0, 0.5], stop_reason="limit"),
+            run([9.0, 9.0], reliable=False),
+            {"failure": "BudgetError"},
+        ]
+    )
+    assert (cells["converged"], cells["covered"]) == ("25.0%", "75.0%")
+    assert (cells["log Z covered"], cells["over 5 errors off"]) == ("50.0%", "50.0%")
+    assert cells["width / width needed"] == pytest.approx(1 / 3)
+
+
+def test_stored_runs_are_skipped_unless_asked_for_again(tmp_path):
+    measured = []
+
+    def measure(problem, column, seed, options):
+        measured.append(seed)
+        return {}
+
+    study = ResumableStudy(
+        name="toy", description=None, problems=["a"], measure=measure, tabulate=lambda records: []
+    )
+    for arguments in ["0"], ["0", "1"], ["0", "--again"]:
+        with pytest.raises(SystemExit, match="0"):
+            study.main(["--results", str(tmp_path / "toy.json"), "--seeds", *arguments])
+    assert measured == [0, 1, 0]
