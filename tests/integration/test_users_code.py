@@ -1,5 +1,6 @@
 """Functions that keep state, hide exceptions, round, are random, or are compiled already."""
 
+import contextlib
 import math
 
 import jax
@@ -9,6 +10,9 @@ import pytest
 from scipy import stats
 
 import flowqmc as fq
+from flowqmc.budget import Budget
+from flowqmc.execution import Runner
+from flowqmc.targets.density import Density
 
 from .checks import assert_right, assert_within, log_normal, plain, standard_normal
 
@@ -57,6 +61,23 @@ def test_a_swallowed_branch_in_a_tail():
         except Exception:
             pass
         return log_normal(x[0], 1.5, 0.4)
+
+    exact = stats.truncnorm(-np.inf, 2.5, 1.5, 0.4)
+    result = fq.integrate(fq.Target(log_density, bounds=[(-1, 3.5)]))
+    assert_right(result, stats.norm.logcdf(2.5), [exact.mean()], 0.4)
+
+
+def test_a_swallowed_assignment_in_a_helper():
+    """JAX refuses this with a plain TypeError, in a frame that adds nothing to the trace."""
+
+    def fill(array, where, value):
+        with contextlib.suppress(Exception):
+            array[where] = value
+
+    def log_density(x):
+        terms = log_normal(x, 1.5, 0.4)
+        fill(terms, x > 2.5, -np.inf)
+        return terms.sum()
 
     exact = stats.truncnorm(-np.inf, 2.5, 1.5, 0.4)
     result = fq.integrate(fq.Target(log_density, bounds=[(-1, 3.5)]))
@@ -251,7 +272,7 @@ def test_a_product_that_xla_miscompiles():
 
     target = fq.Target(log_density, 1)
     assert_right(fq.integrate(target), 0.0, [matrix.sum()])
-    assert target.model.compiled
+    assert Density(target, Budget(), Runner()).model.compiled
 
 
 def test_jax_is_left_in_its_own_precision():

@@ -5,13 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from flowqmc.execution.overlap import SharedContext
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+
+_one_blas_thread = SharedContext(lambda: _thread_pools().limit(limits=1, user_api="blas"))
 
 
 class Runner:
@@ -42,9 +46,9 @@ class Runner:
             yield from _in_order(submitted, 2 * cores())
 
 
-def one_blas_thread() -> Any:
+def one_blas_thread() -> SharedContext:
     """A context for many small matrix products, which BLAS's own threads only slow down."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    return _one_blas_thread
 
 
 def cores() -> int:

@@ -38,7 +38,7 @@ def uses_gradients(density: Density, method: Method) -> bool:
     """Whether tuning takes the density itself, and not a surrogate."""
     needed = method.tuning_steps * TUNING_BATCH + SCORE_POINTS
     affordable = not is_costly(density) and density.budget.evaluations_left > 2 * needed
-    return affordable and density.differentiable
+    return affordable and density.model.traceable
 
 
 def worthy_charts(mixture: Mixture, method: Method) -> list[int]:

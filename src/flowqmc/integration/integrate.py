@@ -27,7 +27,6 @@ from flowqmc.integration.stopping import StopReason, first_size, run_to_goal
 from flowqmc.integration.verdict import Level, diagnose, tolerable_loss
 from flowqmc.maps.transport import Survey, Transport
 from flowqmc.progress import Progress
-from flowqmc.targets import pins
 from flowqmc.targets.batches import check_workers
 from flowqmc.targets.density import Density
 from flowqmc.targets.target import Target
@@ -164,7 +163,7 @@ def fit_transport(
 @contextmanager
 def _density(target: Target, budget: Budget, executor: Workers) -> Iterator[Density]:
     # Widened tails overflow by design, and each such value is dealt with where it is used.
-    with pins.released(), running_on(executor) as runner, np.errstate(all="ignore"):
+    with running_on(executor) as runner, np.errstate(all="ignore"):
         density = Density(target, budget, runner)
         if executor is not None:
             check_workers(density)

@@ -272,7 +272,7 @@ class Scout:
         exploration, density = self.exploration, self.density
         if self.draws is None or self.settled or exploration.known is not None:
             return
-        if density.differentiable and not is_costly(density):
+        if density.model.traceable and not is_costly(density):
             start = self.draws.points[np.argmax(self.draws.log_weights)]
             frame, seed = mixture_fit.covering(self.draws), int(self.rng.integers(2**31))
             if (draws := nuts_draws(density, start, frame, seed)) is not None:

@@ -31,25 +31,30 @@ class _Task(NamedTuple):
     deadline: float = math.inf
 
 
-def evaluated_pieces(density: "Density", u: np.ndarray) -> Iterator[Evaluation]:
+def evaluated_pieces(density: "Density", u: np.ndarray, gradient: bool) -> Iterator[Evaluation]:
     """The evaluations of consecutive pieces of `u`. Its rows do not affect each other."""
     model, budget, cuts = density.model, density.budget, density.cuts
+    step, work = ("gradient", _differentiate) if gradient else ("density", _evaluate)
+    compiled = model.compiled_gradient if gradient else model.compiled
+    function = model.user_gradient if gradient and not compiled else model.function
+    # A gradient's program may round otherwise than the evaluation that a fingerprint is tested by.
+    takes_fingerprints = density.journal.active and not gradient
     # The count tells two calls at the same points apart, as the test for randomness needs.
-    entry = density.evaluation_journal.entry("density", u, cuts, budget.evaluations)
+    entry = density.evaluation_journal.entry(step, u, cuts, budget.evaluations)
     recorded, failure = entry.value or (None, None)
     start, heights = 0, []
     if recorded is not None:
         start, heights = len(recorded.log_density), [recorded.log_density]
         yield copy.deepcopy(recorded)._replace(failure=failure and DensityError(failure))
 
-    is_quick = model.compiled and len(u) * model.seconds < _SECONDS_WORTH_SENDING
+    is_quick = compiled and len(u) * model.seconds < _SECONDS_WORTH_SENDING
     runner = Runner() if is_quick else density.runner
-    rows = _rows_per_task(model.function, len(u) - start, runner)
+    rows = _rows_per_task(function, len(u) - start, runner)
     tasks = [_Task(u[i : i + rows], cuts, budget.deadline) for i in range(start, len(u), rows)]
-    pieces = runner.map(_evaluate, model, tasks, thread_safe=model.compiled and len(tasks) > 1)
+    pieces = runner.map(work, model, tasks, thread_safe=compiled and len(tasks) > 1)
     for task, piece in zip(tasks, pieces, strict=True):
         heights.append(piece.log_density)
-        if density.journal.active:
+        if takes_fingerprints:
             _note_peak(density.journal, Witness(task.points, cuts, piece.log_density))
         if density.evaluation_journal.active:
             failure = failure or failure_text(piece.failure)
@@ -57,7 +62,7 @@ def evaluated_pieces(density: "Density", u: np.ndarray) -> Iterator[Evaluation]:
             recorded = Evaluation.join([new] if recorded is None else [recorded, new])
             entry.write((recorded, failure))
         yield piece
-    if density.journal.active and (witness := Witness.among(u, cuts, np.concatenate(heights))):
+    if takes_fingerprints and (witness := Witness.among(u, cuts, np.concatenate(heights))):
         density.journal.entry("typical points").write(witness)
 
 
@@ -146,6 +151,10 @@ def _rows_per_task(function: UserFunction | None, rows: int, runner: Runner) -> 
 
 def _evaluate(model: Model, task: _Task) -> Evaluation:
     return model.evaluate(*task)
+
+
+def _differentiate(model: Model, task: _Task) -> Evaluation:
+    return model.differentiate(*task)
 
 
 def _outputs(integrand: Integrand, task: tuple[Evaluation, float]) -> np.ndarray:

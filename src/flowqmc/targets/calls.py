@@ -1,11 +1,10 @@
-"""Calling a user's function on batches: compiled where that gives the same values, else plainly."""
+"""Calling a user's function on batches: compiled if it has a trace, and else plainly."""
 
 import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +14,8 @@ from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.execution import SentOnce
 from flowqmc.execution.chunks import in_chunks
-from flowqmc.execution.compiling import jit
-from flowqmc.targets import pins
-from flowqmc.targets.tracing import Trace, over_rows, trace
+from flowqmc.execution.precision import float64
+from flowqmc.targets.tracing import Trace, trace
 
 _PLAIN_SECONDS = 3e-4
 _VECTORIZED_SECONDS = 1e-4
@@ -55,9 +53,8 @@ class UserFunction(SentOnce):
     def _traced_again(
         cls, function: Callable[[Any], Any], vectorized: bool, example: Any, in_jax: bool
     ) -> "UserFunction":
-        plain = cls(function, vectorized)
-        with jax.enable_x64(True):
-            recorded = None if example is None else trace(plain._at_one_point, example)
+        at_one_point = cls(function, vectorized)._at_one_point
+        recorded = None if example is None else trace(at_one_point, example)
         return cls(function, vectorized, recorded, in_jax)
 
     @property
@@ -67,44 +64,18 @@ class UserFunction(SentOnce):
             return self.recorded.seconds
         return _VECTORIZED_SECONDS if self.vectorized else _PLAIN_SECONDS
 
-    def examined(self, probes: Any) -> tuple["UserFunction", Called]:
-        """This function, traced if that is safe, and its outputs at a batch of `probes`.
+    def trace(self, batch: Any) -> Trace | None:
+        """A new trace, for points like those of `batch`; None if the function has none."""
+        return trace(self._at_one_point, rows_of(batch, 0))
 
-        Code that catches its own exceptions or keeps state can give other values under tracing,
-        so a trace must reproduce the plain calls.
-        """
-        if self.recorded is not None and self._trace(probes, self.recorded) is self.recorded:
-            return self, self(probes)
-        if self.written_in_jax and (recorded := self._steady_trace(probes)) is not None:
-            traced = replace(self, recorded=recorded)
-            return traced, traced(probes)
-        plain, first = UserFunction(self.function, self.vectorized), rows_of(probes, slice(1))
-        # A plain call comes first, so that any state is built from numbers and not from tracers.
-        glance, uses_jax = pins.stages_programs(lambda: plain._try(first))
-        recorded = self._trace(probes)
-        if recorded is None or not recorded.reads_its_argument:
-            if uses_jax:  # with no trace to show what its programs capture
-                pins.remove_all()
-                pins.note()
-            called = plain(probes)
-            return plain, called._replace(calls=called.calls + glance.calls)
-        traced = UserFunction(self.function, self.vectorized, recorded, glance.in_jax or uses_jax)
-        # Plain calls of JAX code are slow, and one value that is a number tells enough of it.
-        is_telling = all(np.isfinite(a).all() for a in jax.tree.leaves(glance.outputs))
-        if glance.in_jax and is_telling and traced._gives(glance.outputs, first, 1e-11):
-            return traced, traced(probes)
-        called = plain(probes)
-        # Compiled JAX code rounds differently, which ill-conditioned probes can magnify. Noise
-        # that small would pass for rounding, but it changes the program from trace to trace.
-        tolerance = 1e-3 if traced.written_in_jax or recorded.rounds_to_float32 else 1e-7
-        agrees = traced._gives(called.outputs, probes, tolerance)
-        is_sound = agrees and self._trace(probes, recorded) is recorded
-        return traced if is_sound else plain, called._replace(calls=called.calls + glance.calls)
+    def untraced(self) -> "UserFunction":
+        """The same function, to be called plainly."""
+        return UserFunction(self.function, self.vectorized)
 
     def __call__(self, batch: Any, deadline: float = math.inf) -> Called:
         if self.recorded is None:
             return self.call_plainly(batch, deadline)
-        return Called(in_chunks(self._compiled, batch, self.recorded.chunk), _length(batch))
+        return Called(in_chunks(self.recorded.batched, batch, self.recorded.chunk), _length(batch))
 
     def call_plainly(self, batch: Any, deadline: float = math.inf) -> Called:
         """Call the function itself, on copies of the points, without tracing."""
@@ -116,50 +87,18 @@ class UserFunction(SentOnce):
             pieces = (slice(start, min(start + step, count)) for start in range(0, count, step))
         calls = _PlainCalls(self.function, batch, deadline)
         try:
-            with jax.enable_x64(True), np.errstate(all="ignore"):
+            with float64(), np.errstate(all="ignore"):
                 for rows in pieces:
                     calls.make(rows)
         except KeyboardInterrupt:
             raise Interrupted(calls.made) from None
         return calls.outcome
 
-    def _trace(self, probes: Any, known: Trace | None = None) -> Trace | None:
-        with jax.enable_x64(True):
-            return trace(self._at_one_point, rows_of(probes, 0), known)
-
-    def _steady_trace(self, probes: Any) -> Trace | None:
-        """The trace, if a second one is the same."""
-        recorded = self._trace(probes)
-        return recorded if recorded and self._trace(probes, recorded) is recorded else None
-
-    def _try(self, batch: Any) -> Called:
-        """A call whose exception may be due to pinned data; if it is not, it will come again."""
-        try:
-            # The traceback would hold the program that failed, and with it the pin.
-            return self(batch)._replace(failure=None)
-        except Exception:
-            return Called(None, _length(batch))
-
-    def _gives(self, expected: Any, batch: Any, tolerance: float) -> bool:
-        """Whether the outputs at `batch` are `expected`, wherever those are numbers."""
-        actual = self(batch).outputs
-        return jax.tree.structure(actual) == jax.tree.structure(expected) and all(
-            a.shape == b.shape and np.all(np.isclose(a, b, tolerance, tolerance) | np.isnan(b))
-            for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)
-        )
-
     def _at_one_point(self, point: Any) -> Any:
         if not self.vectorized:
             return _in_order(self.function(point))
         batch = jax.tree.map(lambda leaf: leaf[None], point)
         return rows_of(_in_order(self.function(batch)), 0)
-
-    @cached_property
-    def _compiled(self) -> Callable[[Any], Any]:
-        assert self.recorded is not None
-        recorded = self.recorded
-        batched = jit(lambda data, rows: over_rows(partial(recorded.apply, data), rows, recorded))
-        return jax.tree_util.Partial(batched, self.recorded.constants)
 
 
 class _PlainCalls:
@@ -174,6 +113,7 @@ class _PlainCalls:
         self._in_jax = False
         self._arrays: list[np.ndarray] = []
         self._structure: Any = None
+        self._columns: dict[Any, np.ndarray] = {}  # the arrays by key, if outputs are a flat dict
 
     @property
     def outcome(self) -> Called:
@@ -192,7 +132,8 @@ class _PlainCalls:
         except Exception as error:
             failure = error
         else:
-            self._store(rows, outputs)
+            if not self._store_floats(rows, outputs):
+                self._store(rows, outputs)
             return
         if size > 1:
             self.made -= size
@@ -204,6 +145,22 @@ class _PlainCalls:
         if not _is_numerical(failure):
             raise failure
 
+    def _store_floats(self, rows: int | slice, outputs: Any) -> bool:
+        """The usual outputs, without `_store`'s checks, which cost more than many a function."""
+        columns = self._columns
+        if not (columns and type(outputs) is dict and outputs.keys() == columns.keys()):
+            return False
+        for key, value in outputs.items():
+            if isinstance(value, float):
+                fits = type(rows) is int and columns[key].ndim == 1
+            else:
+                is_real = type(value) is np.ndarray and value.dtype.kind == "f"
+                fits = is_real and value.shape == columns[key][rows].shape
+            if not fits:
+                return False
+            columns[key][rows] = value
+        return True
+
     def _store(self, rows: int | slice, outputs: Any) -> None:
         leaves, structure = jax.tree.flatten(_in_order(outputs))
         values = [_as_numbers(leaf) for leaf in leaves]
@@ -214,6 +171,9 @@ class _PlainCalls:
             self._in_jax = any(isinstance(leaf, jax.Array) for leaf in leaves)
             self._structure, count = structure, len(self._raised)
             self._arrays = [np.full((count, *value.shape[is_batch:]), np.nan) for value in values]
+            stacked = structure.unflatten(self._arrays)
+            if isinstance(stacked, dict) and all(type(a) is np.ndarray for a in stacked.values()):
+                self._columns = stacked
         if structure != self._structure:
             raise DensityError("outputs must have the same keys and shapes at every point")
         for array, value in zip(self._arrays, values, strict=True):

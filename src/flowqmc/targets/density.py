@@ -13,6 +13,7 @@ from flowqmc.execution import Runner
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.batches import evaluated_pieces, outputs_in_tasks
 from flowqmc.targets.calls import UserFunction, describe, rows_of
+from flowqmc.targets.gradient_check import check_gradient
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
 from flowqmc.targets.target import Target
@@ -58,8 +59,9 @@ class Density:
         self.resolution = 0.0  # the rounding error of the log density, if it is in float32
         # The same points in every call, so that their values identify the target.
         probes = self.scatter(max(_PROBES.values()), np.random.default_rng(0))
-        target.model, evaluation = target.model.examined(probes[:_EXAMINED_PROBES], self.cuts)
-        self.model: Model = target.model
+        self.model: Model
+        self.model, evaluation = target.model.examined(probes[:_EXAMINED_PROBES], self.cuts, target)
+        self._has_unchecked_gradient = self.model.user_gradient is not None
         self.probes = probes[: _PROBES[is_costly(self)]]
         others = self.model.evaluate(self.probes[_EXAMINED_PROBES:], self.cuts)
         self.signature = self._note(Evaluation.join([evaluation, others])).log_density
@@ -75,6 +77,7 @@ class Density:
 
     @property
     def differentiable(self) -> bool:
+        """Whether `gradient` can be called."""
         return self.model.differentiable
 
     @property
@@ -92,12 +95,9 @@ class Density:
         return np.concatenate([piece.log_density for piece in self._pieces(u)])
 
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Log densities and their gradients; only if `differentiable`."""
-        self.budget.require(len(u))
-        self.budget.evaluations += len(u)
-        return self.evaluation_journal.recall(
-            "gradient", (u, self.cuts), self.budget, lambda: self.model.gradient(u, self.cuts)
-        )
+        """Log densities and their gradients, NaN where the density is zero; if `differentiable`."""
+        evaluation = Evaluation.join(list(self._pieces(u, gradient=True)))
+        return evaluation.log_density, evaluation.derived["gradient"]
 
     def scatter(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Points from the prior where there is one, and else at several scales around 0."""
@@ -130,6 +130,14 @@ class Density:
 
         Also returns whether its trace held up; if not, plain calls are used from now on.
         """
+        evaluation, has_held = self._check_repeatable(u)
+        if self._has_unchecked_gradient:
+            with np.errstate(all="ignore"):
+                is_checked = check_gradient(self, u[evaluation.log_density > -np.inf])
+            self._has_unchecked_gradient = not is_checked
+        return evaluation, has_held
+
+    def _check_repeatable(self, u: np.ndarray) -> tuple[Evaluation, bool]:
         evaluation = self.evaluate(u)
         values, function = evaluation.user_log_density, self.model.function
         if function is None:
@@ -138,7 +146,7 @@ class Density:
         if function.written_in_jax:
             return evaluation, True
         plain = copy.copy(self)
-        plain.model = self.model.with_function(UserFunction(function.function, function.vectorized))
+        plain.model = self.model.with_function(function.untraced())
         # Other batches than before, to show up a vectorized function that mixes its rows.
         halves = np.array_split(u, min(len(u), 2) if function.vectorized else 1)
         again = Evaluation.join([plain.evaluate(half) for half in halves])
@@ -174,10 +182,10 @@ class Density:
             f"Return -inf where the density is zero, give bounds{advice}"
         )
 
-    def _pieces(self, u: np.ndarray) -> Iterator[Evaluation]:
+    def _pieces(self, u: np.ndarray, gradient: bool = False) -> Iterator[Evaluation]:
         self.budget.require(len(u))
         try:
-            yield from map(self._note, evaluated_pieces(self, u))
+            yield from map(self._note, evaluated_pieces(self, u, gradient))
         except (OutOfBudget, Interrupted) as stop:
             self.budget.evaluations += stop.calls
             raise

@@ -8,22 +8,18 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.scipy import special as jax_special
-from scipy import special
 
 from flowqmc.errors import DensityError
 from flowqmc.execution import SentOnce
-from flowqmc.execution.chunks import chunk_size, in_chunks
-from flowqmc.execution.compiling import jit
+from flowqmc.targets.autodiff import Autodiff
 from flowqmc.targets.calls import Called, UserFunction, describe, rows_of
+from flowqmc.targets.examination import examine
+from flowqmc.targets.host_priors import HostPriors
 from flowqmc.targets.parameters import Space
-from flowqmc.targets.tracing import over_rows
+from flowqmc.targets.support import Support
+from flowqmc.targets.tracing import Trace, over_rows
 
 _SENTINEL = -1e29  # log densities below this stand for zero
-_GRADIENT_CHUNK = 16
-_WORTH_OPTIMISING_SECONDS = 1e-5  # the search takes only a few thousand gradients
-_SECONDS_PER_COORDINATE = 1e-8
-_HOST_PRIOR_FACTOR = 5
 
 
 class Evaluation(NamedTuple):
@@ -59,15 +55,15 @@ class Evaluation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model(SentOnce):
-    """The user's `function` (None for the constant 1) on `space`, with all Jacobians.
+    """The user's `function` (None for the constant 1) on a `support`, with all Jacobians.
 
-    Methods take `cuts`: for each `periodic` coordinate, the share of a turn by which its wrap is
-    moved, so that it can be kept away from the mass.
+    `user_gradient` gives the `log_density` and `slopes` of a `UserGradient`, and is never traced.
+    Methods take the `cuts` of the support.
     """
 
-    space: Space
+    support: Support
     function: UserFunction | None
-    periodic: tuple[int, ...] = ()
+    user_gradient: UserFunction | None = None
     nan_is_zero: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,111 +71,115 @@ class Model(SentOnce):
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
+    def space(self) -> Space:
+        return self.support.space
+
+    @property
+    def periodic(self) -> tuple[int, ...]:
+        return self.support.periodic
+
+    @property
     def compiled(self) -> bool:
         """Whether evaluation runs none of the user's Python code."""
         return self.function is None or self.function.recorded is not None
 
     @property
+    def compiled_gradient(self) -> bool:
+        """Whether JAX can differentiate the user's function. Its gradient is then the one used."""
+        return self.compiled and self._autodiff.differentiable
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether there are batched gradients, from JAX or from the user."""
+        return self.user_gradient is not None or self.compiled_gradient
+
+    @property
+    def traceable(self) -> bool:
+        """Whether `log_density` can be run and differentiated inside a JAX program."""
+        return not self.space.has_host_prior and self.compiled_gradient
+
+    @property
     def seconds(self) -> float:
         """The modelled cost of one evaluation."""
-        factor = _HOST_PRIOR_FACTOR if self.space.has_host_prior else 1
-        own = factor * _SECONDS_PER_COORDINATE * self.space.dim
-        return own + (self.function.seconds if self.function else 0.0)
+        return self.support.seconds + (self.function.seconds if self.function else 0.0)
 
     @property
     def constants(self) -> list[Any]:
         """The data that `log_density` takes as an argument."""
-        return self.function.recorded.constants if self.function and self.function.recorded else []
+        return self._autodiff.constants
 
-    def examined(self, u: np.ndarray, cuts: np.ndarray) -> tuple["Model", Evaluation]:
-        """This model with its function freshly examined at `u`, and the values there."""
+    def examined(self, u: np.ndarray, cuts: np.ndarray, owner: Any) -> tuple["Model", Evaluation]:
+        """This model with its function examined at `u` for `owner`, and the values there."""
         values, log_factor = self.constrain(u, cuts)
         if self.function is None:
             return self, self._combine(values, log_factor, None)
-        function, called = self.function.examined(values)
-        model = self if function is self.function else self.with_function(function)
-        return model, self._combine(values, log_factor, called)
+        function, called = examine(self.function, values, owner, "density")
+        return self.with_function(function), self._combine(values, log_factor, called)
 
     def with_function(self, function: UserFunction) -> "Model":
-        """The same space under another function, sharing the compiled code of the space."""
-        model = replace(self, function=function)
-        vars(model)["_constrain_batch"] = self._constrain_batch
-        return model
+        """The same model, with its function called in another way."""
+        return replace(self, function=function)
 
     def evaluate(self, u: np.ndarray, cuts: np.ndarray, deadline: float = math.inf) -> Evaluation:
         """The density at points (n, dim)."""
         values, log_factor = self.constrain(u, cuts)
         return self._combine(values, log_factor, self.function and self.function(values, deadline))
 
+    def differentiate(
+        self, u: np.ndarray, cuts: np.ndarray, deadline: float = math.inf
+    ) -> Evaluation:
+        """The density at points (n, dim), with no `point`, and its "gradient" as all of `derived`.
+
+        The gradient is NaN where the density is zero.
+        """
+        log_prior, prior_gradient = 0.0, 0.0
+        if self.space.has_host_prior:
+            log_prior, prior_gradient = self._host_priors.gradient(u, cuts)
+        if self.compiled_gradient:
+            log_density, gradient = self._autodiff.gradient(u, cuts)
+            called = Called({"log_density": log_density}, len(u))
+            evaluation = self._combine({}, np.zeros(len(u)) + log_prior, called)
+        else:
+            assert self.user_gradient is not None
+            values, log_factor = self.support.constrain(u, cuts)
+            called = self.user_gradient(values, deadline)
+            evaluation = self._combine(values, log_factor + log_prior, called)
+            gradient = self.support.pull_back(u, cuts, self.slopes_in(called, len(u)))
+        gradient = gradient + prior_gradient
+        gradient[evaluation.log_density == -np.inf] = np.nan
+        return evaluation._replace(point={}, derived={"gradient": gradient})
+
+    def slopes_in(self, called: Called, count: int) -> np.ndarray:
+        """The slopes (count, elements) that `user_gradient` gave; NaN where it raised."""
+        if called.outputs is None:
+            return np.full((count, len(self.space.bounds)), np.nan)
+        return called.outputs["slopes"]
+
     def constrain(self, u: np.ndarray, cuts: np.ndarray) -> tuple[Any, np.ndarray]:
         """The user's view of points (n, dim), and the log of all but the user's function there."""
-        if self._is_identity:
-            return u, np.zeros(len(u))
-        values, log_factor = in_chunks(
-            lambda rows: self._constrain_batch(rows, cuts), u, 4 * chunk_size(self.space.dim)
-        )
-        if self.space.named:  # JAX sorts the keys
-            values = {name: values[name] for name in self.space.parameters}
-        return values, log_factor + self.space.host_log_prior(values)
+        values, log_factor = self.support.constrain(u, cuts)
+        return values, log_factor + self._host_priors.log_prob(values)
 
     def touches_bounds(self, u: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         """Which points (n, dim) are too close to a bound for float64 to tell where they are."""
-        values = self.constrain(u, cuts)[0]
-        values = values if self.space.named else {"x": values}
+        arrays = self.space.arrays(self.support.constrain(u, cuts)[0])
         touching = (
-            parameter.box.touches(values[name].reshape(len(u), -1))
-            for name, parameter in self.space.parameters.items()
+            parameter.box.touches(array.reshape(len(u), -1))
+            for parameter, array in zip(self.space.parameters.values(), arrays, strict=True)
         )
         return np.any(list(touching), axis=0)
 
     def move_cuts(self, u: Any, cuts: Any) -> Any:
         """Turn the periodic coordinates of `u` (..., dim) by `cuts`, in NumPy or in JAX."""
-        if not self.periodic:
-            return u
-        xp, normal = u.__array_namespace__(), special if isinstance(u, np.ndarray) else jax_special
-        index = np.array(self.periodic)
-        turned = normal.ndtri(((normal.ndtr(u[..., index]) + cuts) % 1).clip(1e-16, 1 - 1e-16))
-        source = np.arange(self.space.dim)
-        source[index] = self.space.dim + np.arange(len(index))
-        return xp.concatenate([u, turned], axis=-1)[..., source]
-
-    @cached_property
-    def differentiable(self) -> bool:
-        """Whether JAX can take the gradient of `log_density`."""
-        if not self.compiled or self.space.has_host_prior:
-            return False
-        example = np.zeros((self._gradient_chunk, self.space.dim)), np.zeros(len(self.periodic))
-        try:
-            with jax.enable_x64(True):
-                self._gradient_batch.trace(*example, self.constants)
-        except (ValueError, TypeError, NotImplementedError):
-            return False
-        return True
+        return self.support.move_cuts(u, cuts)
 
     def log_density(self, u: jax.Array, cuts: Any, constants: list[Any]) -> jax.Array:
-        """The log density at one point, in JAX; only for a `differentiable` model."""
-        value, log_factor = self._constrain_one(u, cuts)
-        if self.function is None or self.function.recorded is None:
-            return log_factor
-        return log_factor + self.function.recorded.apply(constants, value)["log_density"].sum()
+        """The log density at one point, in JAX; only for a `traceable` model."""
+        return self._autodiff.log_density(u, cuts, constants)
 
     def over_rows(self, function: Callable[[jax.Array], Any], u: jax.Array) -> Any:
         """Map over a batch, in JAX, a function that calls `log_density`."""
-        return over_rows(function, u, self.function.recorded if self.function else None)
-
-    def gradient(self, u: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Log densities and their gradients at points (n, dim)."""
-        log_density, gradient = in_chunks(
-            lambda rows: self._gradient_batch(rows, cuts, self.constants), u, self._gradient_chunk
-        )
-        return np.where(_is_positive(log_density), log_density, -np.inf), gradient
-
-    def _constrain_one(self, u: jax.Array, cuts: Any) -> tuple[Any, jax.Array]:
-        turned = self.move_cuts(u, cuts)
-        value, log_factor = self.space.constrain(turned)
-        if self.periodic:
-            log_factor += ((turned - u) * (turned + u)).sum() / 2
-        return value, log_factor
+        return over_rows(function, u, self._recorded)
 
     def _combine(self, values: Any, log_factor: np.ndarray, called: Called | None) -> Evaluation:
         count = len(log_factor)
@@ -209,26 +209,17 @@ class Model(SentOnce):
             called.failure,
         )
 
-    @cached_property
-    def _is_identity(self) -> bool:
-        return not self.space.named and bool(np.isinf(self.space.bounds).all())
-
     @property
-    def _gradient_chunk(self) -> int:
-        recorded = self.function and self.function.recorded
-        return min(recorded.chunk, _GRADIENT_CHUNK) if recorded else _GRADIENT_CHUNK
+    def _recorded(self) -> Trace | None:
+        return self.function.recorded if self.function else None
 
     @cached_property
-    def _constrain_batch(self) -> Callable[..., Any]:
-        return jit(jax.vmap(self._constrain_one, (0, None)))
+    def _autodiff(self) -> Autodiff:
+        return Autodiff.of(self.support, self._recorded)
 
     @cached_property
-    def _gradient_batch(self) -> Any:
-        def gradients(u: jax.Array, cuts: Any, constants: list[Any]) -> Any:
-            at_one = jax.value_and_grad(lambda row: self.log_density(row, cuts, constants))
-            return self.over_rows(at_one, u)
-
-        return jit(gradients, rarely_run=self.seconds < _WORTH_OPTIMISING_SECONDS)
+    def _host_priors(self) -> HostPriors:
+        return HostPriors(self.support)
 
 
 def _is_positive(log_density: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from flowqmc.errors import DensityError
 from flowqmc.targets.calls import Called, UserFunction, rows_of
+from flowqmc.targets.examination import examine
 from flowqmc.targets.model import Evaluation
 from flowqmc.targets.target import Target
 
@@ -106,10 +107,9 @@ class Integrand:
         if f is None:
             fixed = np.isin(np.arange(point_layout.size), np.flatnonzero(widths == 0))
             return cls(None, point_layout, point_layout, target.names, fixed)
-        plain_integral, function = target.model.function is None, target.last_integrand
-        if function is None or function.function is not f:
-            function = UserFunction(f, target.vectorized and plain_integral)
-        target.last_integrand, called = function.examined(_argument(probes))
+        plain_integral = target.model.function is None
+        function = UserFunction(f, target.vectorized and plain_integral)
+        function, called = examine(function, _argument(probes), target, "integrand")
         if called.outputs is None:
             raise called.failure or DensityError("f gave no value")
         layout = Layout.of(called.outputs, stem="f")
@@ -122,7 +122,7 @@ class Integrand:
             )
         log_volume = float(np.log(widths[widths > 0]).sum()) if plain_integral else None
         fixed = np.zeros(layout.size, bool)
-        return cls(target.last_integrand, layout, point_layout, target.names, fixed, log_volume)
+        return cls(function, layout, point_layout, target.names, fixed, log_volume)
 
     @property
     def compiled(self) -> bool:

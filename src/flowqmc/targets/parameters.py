@@ -31,6 +31,7 @@ class Parameter:
     host_log_prior: Callable[[np.ndarray], np.ndarray] | None = None  # a batch, in NumPy
     sample: Callable[[int, np.random.Generator], np.ndarray] | None = None
     circular: bool = False
+    joint: bool = False  # `host_log_prior` gives one term for the array, not one for each element
 
     @cached_property
     def dim(self) -> int:
@@ -91,7 +92,7 @@ class Space:
         """The space of one flat array."""
         return cls({"x": Parameter(box.lower.shape, box)}, named=False)
 
-    @property
+    @cached_property
     def dim(self) -> int:
         """The number of free real coordinates."""
         return sum(parameter.dim for parameter in self.parameters.values())
@@ -101,7 +102,7 @@ class Space:
         """The smallest box around the support, over all elements in order."""
         return np.concatenate([parameter.box.bounds for parameter in self.parameters.values()])
 
-    @property
+    @cached_property
     def has_host_prior(self) -> bool:
         """Whether part of the prior is outside JAX."""
         return any(parameter.host_log_prior for parameter in self.parameters.values())
@@ -123,14 +124,9 @@ class Space:
             total += log_factor
         return values if self.named else values["x"], total
 
-    def host_log_prior(self, values: Any) -> np.ndarray | float:
-        """The part of the log prior that `constrain` leaves out, for a batch of values."""
-        with np.errstate(all="ignore"):
-            return sum(
-                np.reshape(parameter.host_log_prior(values[name]), (len(values[name]), -1)).sum(1)
-                for name, parameter in self.parameters.items()
-                if parameter.host_log_prior is not None
-            )
+    def arrays(self, values: Any) -> list[Any]:
+        """The user's view of a point or a batch, as the array of each parameter in order."""
+        return [values[name] for name in self.parameters] if self.named else [values]
 
     def unconstrain(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
         """Coordinates (n, dim) of a batch of values, with NaN in rows outside the support."""

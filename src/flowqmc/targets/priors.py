@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from flowqmc.execution.compiling import jit
+from flowqmc.execution.precision import float64
 from flowqmc.maps.box import Box
 from flowqmc.targets.parameters import PRIOR_CHUNK, Parameter, Space
 
@@ -76,7 +77,7 @@ def _parameter(name: str, prior: Any) -> Parameter:
 def _from_numpyro(name: str, prior: Any) -> Parameter:
     from numpyro.distributions import Distribution, ImproperUniform
 
-    # A copy, since the user's arrays would be pinned to one precision.
+    # A copy, since it is widened in place.
     core = prior = _in_float64(copy.deepcopy(prior))
     while hasattr(core, "base_dist"):
         core = core.base_dist
@@ -111,7 +112,7 @@ class _Sampler:
 
     def __call__(self, n: int, rng: np.random.Generator) -> np.ndarray:
         seeds = rng.integers(2**63, size=-(-n // PRIOR_CHUNK))
-        with jax.enable_x64(True):
+        with float64():
             return np.concatenate([self._block(seed) for seed in seeds])[:n]
 
     @cached_property
@@ -156,6 +157,7 @@ def _from_scipy(name: str, prior: Any) -> Parameter:
             np.shape(prior.alpha),
             host_log_prior=lambda x: prior.logpdf(np.maximum(x, np.finfo(float).tiny).T),
             sample=lambda n, rng: prior.rvs(n, random_state=rng),
+            joint=True,
         )
     if "multivariate_normal_frozen" in kind or "multivariate_t_frozen" in kind:
         return Parameter(
@@ -163,6 +165,7 @@ def _from_scipy(name: str, prior: Any) -> Parameter:
             Box.unbounded(prior.dim),
             host_log_prior=prior.logpdf,
             sample=lambda n, rng: prior.rvs(n, random_state=rng),
+            joint=True,
         )
     if not hasattr(prior, "support"):
         raise TypeError(f"the SciPy prior of {name!r} is of a kind whose support is unknown")

@@ -2,6 +2,10 @@
 
 Such code takes its fallback under tracing, so the trace is another function. Comparing values
 cannot rule that out, because the two may differ in a small region only.
+
+A caught exception leaves no mark, on the trace or anywhere else, and JAX raises plain TypeErrors
+as well as its own classes. Only the interpreter sees them all, and Python 3.11 tells only a trace
+function. That one is set for this thread alone, while the user's function is being traced.
 """
 
 import sys

@@ -1,7 +1,6 @@
 """The public description of a distribution to integrate over."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -16,8 +15,12 @@ from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.model import Model
 from flowqmc.targets.parameters import Space
 from flowqmc.targets.priors import space_of
+from flowqmc.targets.support import Support
+from flowqmc.targets.user_density import Gradient, UserDensity, UserGradient
 
 MAX_DIMENSION = 256
+
+_Calls = tuple[UserFunction | None, UserFunction | None]  # for values, and for gradients
 
 
 class Target:
@@ -36,6 +39,9 @@ class Target:
         vectorized: the function takes (n, dim) and returns (n,). With no density, this applies
             to the integrand instead.
         derived: the function returns `(log density, dict)`, and the dict's values are outputs.
+        gradient: for code that JAX cannot differentiate, a function that returns the derivatives
+            of `log_density` in the shape of its argument. Or True, if `log_density` returns
+            `(log density, gradient)`, or with `derived` `(log density, gradient, dict)`.
         nan_is_zero: count NaN as zero density even where the mass is, instead of raising.
     """
 
@@ -52,15 +58,20 @@ class Target:
         periodic: Sequence[int | str] = (),
         vectorized: bool = False,
         derived: bool = False,
+        gradient: Gradient = None,
         nan_is_zero: bool = False,
     ) -> None:
         if log_density is None and bounds is None:
             raise ValueError("a Target needs a log density, bounds, or both")
+        if log_density is None and gradient is not None and gradient is not False:
+            raise ValueError("gradient= is that of the log density, and there is none")
         if dim is None and bounds is None and names is not None:
             dim = len(names)
         space = Space.of_box(_box(dim, bounds))
-        function = None if log_density is None else _LogDensity(log_density, derived)
-        self._set_up(space, function, names, periodic, vectorized, nan_is_zero)
+        density = None if log_density is None else UserDensity(log_density, derived, gradient)
+        self._set_up(
+            space, _calls(density, space, vectorized), names, periodic, vectorized, nan_is_zero
+        )
 
     @classmethod
     def from_prior(
@@ -73,6 +84,7 @@ class Target:
         periodic: Sequence[int | str] = (),
         vectorized: bool = False,
         derived: bool = False,
+        gradient: Gradient = None,
         nan_is_zero: bool = False,
     ) -> "Target":
         """The posterior of a prior and a likelihood; its normalising constant is the evidence.
@@ -82,22 +94,30 @@ class Target:
                 parameter fixed; or a function that maps the unit cube of `dim` dimensions to the
                 prior, as nested samplers take.
             log_likelihood: takes a dict of the parameters, or what the cube's function returns.
+            gradient: that of `log_likelihood` alone, as a dict; only with a dict of priors.
 
         The other arguments are those of `Target`.
         """
         if isinstance(prior, Mapping):
             if dim is not None or names is not None:
                 raise ValueError("a dict of priors sets the dimension and the names; omit them")
-            space, function = space_of(prior), _LogDensity(log_likelihood, derived)
+            space, density = space_of(prior), UserDensity(log_likelihood, derived, gradient)
         elif callable(prior):
             if dim is None:
                 raise ValueError("a prior given as a function of the unit cube needs dim=")
             space = Space.of_box(_box(dim, [(0, 1)] * _checked_dim(dim)))
-            function = _LogDensity(log_likelihood, derived, prior)
+            density = UserDensity(log_likelihood, derived, gradient, prior)
+            if gradient:
+                raise ValueError(
+                    "gradient= cannot go with a prior given as a function of the unit cube, whose "
+                    "own derivative is unknown; give the prior as a dict of distributions"
+                )
         else:
             raise TypeError(f"prior must be a dict or a function, got {type(prior).__name__}")
         target = cls.__new__(cls)
-        target._set_up(space, function, names, periodic, vectorized, nan_is_zero)
+        target._set_up(
+            space, _calls(density, space, vectorized), names, periodic, vectorized, nan_is_zero
+        )
         target.on_unit_cube = not isinstance(prior, Mapping)
         return target
 
@@ -136,9 +156,8 @@ class Target:
     @classmethod
     def _adapted(cls, adapted: Adapted, nan_is_zero: bool) -> "Target":
         target = cls.__new__(cls)
-        target._set_up(adapted.space, adapted.function, None, (), False, nan_is_zero)
-        in_jax = UserFunction(adapted.function, written_in_jax=True)
-        target.model = replace(target.model, function=in_jax)
+        function = UserFunction(adapted.function, written_in_jax=True)
+        target._set_up(adapted.space, (function, None), None, (), False, nan_is_zero)
         target.variables = adapted.variables
         return target
 
@@ -153,7 +172,7 @@ class Target:
     def _set_up(
         self,
         space: Space,
-        function: Callable[[Any], dict[str, Any]] | None,
+        calls: _Calls,
         names: Sequence[str] | None,
         periodic: Sequence[int | str],
         vectorized: bool,
@@ -168,41 +187,15 @@ class Target:
         self.nan_is_zero = nan_is_zero
         if self.names and not len(set(self.names)) == len(self.names) == len(space.bounds):
             raise ValueError(f"expected {len(space.bounds)} distinct names, got {list(self.names)}")
-        call = None if function is None else UserFunction(function, vectorized)
-        # Both are replaced by their latest examined versions, so that compiled code is reused.
-        self.model = Model(
-            space, call, _periodic_coordinates(space, self.names, periodic), nan_is_zero
-        )
-        self.last_integrand: UserFunction | None = None
+        support = Support(space, _periodic_coordinates(space, self.names, periodic))
+        self.model = Model(support, *calls, nan_is_zero)
 
 
-@dataclass(frozen=True)
-class _LogDensity:
-    """The user's function, with its outputs in the dict that `Model` expects."""
-
-    function: Callable[[Any], Any]
-    derived: bool
-    from_cube: Callable[[Any], Any] | None = None
-
-    def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise TypeError(f"the log density must be a function, got {self.function!r}")
-
-    def __call__(self, point: Any) -> dict[str, Any]:
-        outputs = {}
-        if self.from_cube is not None:
-            point = self.from_cube(point)
-            if isinstance(point, list | tuple):
-                point = np.array(point)
-            outputs["point"] = point.copy()
-        value = self.function(point)
-        is_pair = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
-        if is_pair != self.derived or value is None:
-            expected = "(log density, dict)" if self.derived else "a number, unless derived=True"
-            raise TypeError(f"the log density must return {expected}; got {value!r}")
-        if self.derived:
-            value, outputs["derived"] = value[0], dict(value[1])
-        return outputs | {"log_density": np.array(value) if isinstance(value, list) else value}
+def _calls(density: UserDensity | None, space: Space, vectorized: bool) -> _Calls:
+    if density is None:
+        return None, None
+    gradient = UserFunction(UserGradient(density, space, vectorized), vectorized)
+    return UserFunction(density, vectorized), gradient if density.gradient else None
 
 
 def _checked_dim(dim: Any) -> int:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -12,7 +12,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 
 from flowqmc.execution.chunks import chunk_size
-from flowqmc.targets import pins
+from flowqmc.execution.compiling import jit
+from flowqmc.execution.precision import float64
 from flowqmc.targets.swallowing import refusals_seen
 
 # Rough costs on one core. They steer choices, which must not depend on the clock.
@@ -33,14 +34,23 @@ class Trace:
     constants: list[Any]
     output_structure: Any
     example: Any  # the argument that it was recorded at
+    programs: dict[Any, Any] = field(default_factory=dict)  # those built on this one, kept with it
 
     def apply(self, constants: list[Any], argument: Any) -> Any:
         """Run the program; passing `constants` in keeps large data out of the compiled code."""
         outputs = jaxpr_as_fun(ClosedJaxpr(self.program, constants))(*jax.tree.leaves(argument))
         return jax.tree.unflatten(self.output_structure, outputs)
 
+    @cached_property
+    def batched(self) -> Callable[[Any], Any]:
+        """The compiled program, on `chunk` points at once."""
+        compiled = jit(lambda data, rows: over_rows(partial(self.apply, data), rows, self))
+        return partial(compiled, self.constants)
+
     def same_as(self, other: "Trace") -> bool:
         """Whether both record the same program on the same data."""
+        if self.output_structure != other.output_structure:
+            return False
         if str(self.program) != str(other.program):
             return False
         mine, theirs = ([*t.constants, *_captured(t.program)] for t in (self, other))
@@ -71,11 +81,15 @@ class Trace:
         return sum(turns * _seconds(equation) for equation, turns in _equations(self.program))
 
     @cached_property
-    def chunk(self) -> int:
-        """The batch size at which the largest intermediate array still fits the cache."""
+    def width(self) -> int:
+        """The size of the largest intermediate array."""
         equations = [equation for equation, _ in _equations(self.program)]
-        largest = max((_size(v) for equation in equations for v in equation.outvars), default=1)
-        return chunk_size(largest)
+        return max((_size(v) for equation in equations for v in equation.outvars), default=1)
+
+    @cached_property
+    def chunk(self) -> int:
+        """The batch size that the program is compiled for."""
+        return chunk_size(self.width, self.seconds)
 
 
 def over_rows(function: Callable[[Any], Any], rows: Any, recorded: Trace | None) -> Any:
@@ -89,41 +103,24 @@ def over_rows(function: Callable[[Any], Any], rows: Any, recorded: Trace | None)
     return jax.vmap(function)(rows)
 
 
-def trace(function: Callable[[Any], Any], example: Any, known: Trace | None = None) -> Trace | None:
-    """Record `function`, or return None if it is not a pure JAX function of its argument.
-
-    If nothing has changed since `known` was recorded, that same object is returned.
-    """
-    recorded, narrow = _record(function, example)
-    if recorded and known and recorded.same_as(known):
-        return known
-    if narrow:  # perhaps pinned by one of the user's programs
-        del recorded
-        pins.remove_all()
-        recorded, _ = _record(function, example)
-    return recorded
-
-
-def _record(function: Callable[[Any], Any], example: Any) -> tuple[Trace | None, bool]:
-    """The trace, and whether it captured a NumPy array of 32-bit numbers."""
-    try:
-        with refusals_seen() as refusals:
-            # A new function object each time, or JAX would answer from a cache that may be stale.
-            closed, shapes = jax.make_jaxpr(lambda x: function(x), return_shape=True)(example)
-    except Exception as error:
-        return None, "float32" in str(error)
-    if refusals or any("callback" in eq.primitive.name for eq, _ in _equations(closed.jaxpr)):
-        return None, False
-    narrow = any(isinstance(c, np.ndarray) and c.itemsize == 4 for c in _captured(closed))
-    watched, closed = pins.watch(_captured(closed)), _with_copies(closed)
-    if any(reference() is not None for reference in watched):
-        pins.note()
-    constants = [jax.device_put(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
-    return Trace(closed.jaxpr, constants, jax.tree.structure(shapes), example), narrow
+def trace(function: Callable[[Any], Any], example: Any) -> Trace | None:
+    """Record `function`, or return None if it is not a pure JAX function of its argument."""
+    with float64():
+        try:
+            with refusals_seen() as refusals:
+                # A new function each time, or JAX would answer from a cache that may be stale.
+                closed, shapes = jax.make_jaxpr(lambda x: function(x), return_shape=True)(example)
+        except Exception:
+            return None
+        if refusals or any("callback" in eq.primitive.name for eq, _ in _equations(closed.jaxpr)):
+            return None
+        closed = _with_copies(closed)
+        constants = [jax.device_put(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
+    return Trace(closed.jaxpr, constants, jax.tree.structure(shapes), example)
 
 
 def _with_copies(value: Any) -> Any:
-    """A program, or one of its parameters, on arrays that the user neither shares nor changes."""
+    """A program, or one of its parameters, on arrays that the user cannot change."""
     if type(value) is tuple:
         return tuple(map(_with_copies, value))
     if isinstance(value, ClosedJaxpr):

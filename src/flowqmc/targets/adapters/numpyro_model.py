@@ -14,6 +14,7 @@ from numpyro.infer import init_to_sample
 from numpyro.infer.util import log_density
 
 from flowqmc.execution.compiling import jit
+from flowqmc.execution.precision import float64
 from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, Adapted, Batch, Variables, resampler
 from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.priors import supported_on
@@ -23,7 +24,7 @@ Sites = dict[str, dict[str, Any]]
 
 def adapt(model: Callable[[], Any]) -> Adapted:
     """One parameter for each latent site of a model that takes no arguments."""
-    with jax.enable_x64(True):
+    with float64():
         parameters, shapes, dependent = _survey(model)
         if not parameters:
             raise ValueError("the model has no latent sample sites")
@@ -76,7 +77,7 @@ class _Joint:
         return jax.vmap(lambda key: self._in_space(_prior_trace(self.model, key)))(keys)
 
     def to_space(self, draws: Batch) -> Batch:
-        with jax.enable_x64(True):
+        with float64():
             convert = jax.vmap(lambda values: self._in_space(_trace_at(self.model, values)))
             return jax.device_get(jax.jit(convert)(dict(draws)))
 

@@ -17,6 +17,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 
+from flowqmc.execution.precision import float64
 from flowqmc.maps.box import Box
 from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, Adapted, Batch, Variables, resampler
 from flowqmc.targets.parameters import Parameter, Space
@@ -110,7 +111,7 @@ def _compiled(inputs: list[Any], outputs: list[Any]) -> Callable[..., Sequence[A
         from pymc.sampling.jax import get_jaxified_graph
 
     try:
-        with jax.enable_x64(True):
+        with float64():
             return get_jaxified_graph(inputs, outputs)
     except NotImplementedError:
         return pymc.compile(inputs, outputs, allow_input_downcast=True)
