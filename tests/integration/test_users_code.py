@@ -232,9 +232,9 @@ def test_data_that_the_users_other_programs_captured():
     np.testing.assert_allclose(jax.jit(lambda x: data - x)(jnp.zeros(3)), data, rtol=1e-6)
 
 
-@pytest.mark.parametrize("how", ["in place", "rebound", "number"])
+@pytest.mark.parametrize("how", ["in place", "0-d in place", "rebound", "number"])
 def test_data_that_changes_between_two_calls(dialect, how):
-    data = {"centre": 1.0 if how == "number" else np.ones(2)}
+    data = {"centre": 1.0 if how == "number" else np.ones(() if "0-d" in how else 2)}
     target = dialect.target(lambda x: standard_normal(x - data["centre"]), 2)
 
     def f(x):
@@ -242,7 +242,7 @@ def test_data_that_changes_between_two_calls(dialect, how):
 
     f = dialect.wrap(f)
     assert_right(fq.integrate(target, f, dialect.tol), 0.0, [2, 2], tol=dialect.tol)
-    if how == "in place":
+    if "in place" in how:
         data["centre"] += 2
     else:
         data["centre"] = data["centre"] + 2

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 
 from flowqmc.execution.chunks import chunk_size
 from flowqmc.execution.compiling import jit
@@ -32,6 +32,7 @@ class Trace:
 
     program: Jaxpr
     constants: list[Any]
+    literals: list[np.ndarray]  # copies, since a 0-d array in the program is still the user's own
     output_structure: Any
     example: Any  # the argument that it was recorded at
     programs: dict[Any, Any] = field(default_factory=dict)  # those built on this one, kept with it
@@ -53,7 +54,7 @@ class Trace:
             return False
         if str(self.program) != str(other.program):
             return False
-        mine, theirs = ([*t.constants, *_captured(t.program)] for t in (self, other))
+        mine, theirs = ([*t.constants, *t.literals, *_captured(t.program)] for t in (self, other))
         return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(mine, theirs, strict=True))
 
     @property
@@ -116,7 +117,8 @@ def trace(function: Callable[[Any], Any], example: Any) -> Trace | None:
             return None
         closed = _with_copies(closed)
         constants = [jax.device_put(c) if isinstance(c, np.ndarray) else c for c in closed.consts]
-    return Trace(closed.jaxpr, constants, jax.tree.structure(shapes), example)
+    literals = [np.array(value) for value in _literals(closed.jaxpr)]
+    return Trace(closed.jaxpr, constants, literals, jax.tree.structure(shapes), example)
 
 
 def _with_copies(value: Any) -> Any:
@@ -159,6 +161,16 @@ def _captured(program: Any) -> Iterator[Any]:
     for equation in program.eqns:
         for body in _bodies(equation):
             yield from _captured(body)
+
+
+def _literals(program: Any) -> Iterator[Any]:
+    """The numbers that are written into a program and into those nested in it."""
+    program = getattr(program, "jaxpr", program)
+    operands = [variable for equation in program.eqns for variable in equation.invars]
+    yield from (v.val for v in [*operands, *program.outvars] if isinstance(v, Literal))
+    for equation in program.eqns:
+        for body in _bodies(equation):
+            yield from _literals(body)
 
 
 def _bodies(equation: Any) -> list[Any]:
