@@ -6,7 +6,10 @@ import pytest
 from scipy import special, stats
 
 import flowqmc as fq
+from flowqmc.budget import Budget
+from flowqmc.execution import Runner
 from flowqmc.execution.parcels import Packer, unpack
+from flowqmc.targets.density import Density
 from flowqmc.targets.samples import read_samples
 
 from .models import SCHOOLS, assert_evidence, schools_by_quadrature
@@ -34,10 +37,11 @@ def test_eight_schools_has_its_exact_evidence_and_means():
     assert list(result.mean) == ["mu", "tau", "z", "theta"]
     assert abs(result.mean["tau"] - tau) < 5 * result.stderr["tau"]
 
-    parcels = dict(Packer().pack(target.model))
+    examined = Density(target, Budget(), Runner()).model
+    parcels = dict(Packer().pack(examined))
     on_worker, u = unpack(list(parcels), parcels, None), np.ones((1, 10))
     assert on_worker.compiled
-    assert on_worker.evaluate(u, np.empty(0))[0] == target.model.evaluate(u, np.empty(0))[0]
+    assert on_worker.evaluate(u, np.empty(0))[0] == examined.evaluate(u, np.empty(0))[0]
 
 
 def test_simplex_angle_potential_and_dependent_support_keep_their_constants():

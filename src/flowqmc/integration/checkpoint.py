@@ -26,7 +26,7 @@ from flowqmc.storage.atomic import check_writable, remove_partial_files
 from flowqmc.storage.codec import digest
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.density import Density
-from flowqmc.targets.fingerprint import Witness
+from flowqmc.targets.fingerprint import Fingerprint
 from flowqmc.targets.model import Evaluation
 
 SECONDS_BETWEEN_SAVES = 3.0
@@ -44,15 +44,15 @@ class Checkpoint:
     snapshot: Snapshot | None = None
     spent: int = 0
 
-    def witnesses(self) -> list[Witness]:
+    def witnesses(self) -> list[Fingerprint]:
         """The points of the journal at which a changed density would show."""
-        found = [entry for entry in self.entries.values() if isinstance(entry, Witness)]
+        found = [entry for entry in self.entries.values() if isinstance(entry, Fingerprint)]
         latest = self.snapshot.witness if self.snapshot else self.entries.get("typical points")
         tallies = [entry.tally for entry in self.entries.values() if isinstance(entry, Extension)]
         # A NaN that the user has since repaired must not come back from the file.
         faulty = [tally.worst_invalid_point for tally in tallies if tally.invalid_mass]
         if faulty and latest is not None:
-            found.append(Witness(faulty[-1][None], latest.cuts, np.array([-np.inf])))
+            found.append(Fingerprint(faulty[-1][None], latest.cuts, np.array([-np.inf])))
         return found
 
 
@@ -72,7 +72,7 @@ class Checkpointer:
     ) -> None:
         self._path = None if path is None else Path(path).expanduser()
         self._density, self._method, self._settings = density, method, settings
-        self._state = Checkpoint(caller, {}, density.signature)
+        self._state = Checkpoint(caller, {}, density.fingerprint)
         self._unsaved, self._next_save = False, 0.0
 
     def __enter__(self) -> Self:
@@ -143,7 +143,7 @@ class Checkpointer:
         for name, value in self._state.settings.items():
             if state.settings.get(name) != value:
                 raise self._refusal(f"it was made with another value of {name}=")
-        if not self._density.has_signature(state.signature):
+        if not self._density.has_fingerprint(state.signature):
             raise self._refusal("the density has changed since it was made")
         if state.snapshot is not None:
             state.snapshot.restore(self._density)
@@ -151,7 +151,7 @@ class Checkpointer:
             self._rechecked(witness)
         return state
 
-    def _rechecked(self, witness: Witness) -> Evaluation:
+    def _rechecked(self, witness: Fingerprint) -> Evaluation:
         again = self._density.model.evaluate(witness.points, witness.cuts)
         if difference := witness.difference(again):
             raise self._refusal(f"the density has changed since it was made: it is {difference}")

@@ -226,11 +226,11 @@ def _frozen_run(
     integrand = _set_up(density.budget, lambda: scout.integrand(transport))
     reference = _set_up(density.budget, lambda: look_at_outputs(density, integrand, transport))
     # The mass of a plain integral moves with f, which the signature does not see.
-    if integrand.log_volume is not None or not density.has_signature(survey.signature):
+    if integrand.log_volume is not None or not density.has_fingerprint(survey.signature):
         scout.survey(0.5)
         found = scout.exploration
         uncovered = found.uncovered_mass(transport)
-        survey = Survey(density.signature, uncovered, searched=found.search.thorough)
+        survey = Survey(density.fingerprint, uncovered, searched=found.search.thorough)
     return Run(density, integrand, transport, reference, (seed, FINAL_STREAM), replicates), survey
 
 

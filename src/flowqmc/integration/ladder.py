@@ -88,7 +88,7 @@ class Ladder:
         at_bounds = 0.0 if self.scout.draws is None else mass_at_bounds(self.run, self.scout.draws)
         searched = self.scout.exploration.search.thorough
         survey = Survey(
-            self.density.signature, uncovered, settled, tuple(self.earlier), at_bounds, searched
+            self.density.fingerprint, uncovered, settled, tuple(self.earlier), at_bounds, searched
         )
         return replace(transport, survey=survey)
 

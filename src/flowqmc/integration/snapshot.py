@@ -15,7 +15,7 @@ from flowqmc.points import cube_points
 from flowqmc.targets.batches import failure_text, some_rows
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.density import Density, is_costly
-from flowqmc.targets.fingerprint import Witness
+from flowqmc.targets.fingerprint import Fingerprint
 from flowqmc.targets.model import Evaluation
 from flowqmc.targets.outputs import Integrand, Layout
 
@@ -46,7 +46,7 @@ class Snapshot:
     compiled: bool
     failure: str | None
     layout: Layout
-    witness: Witness
+    witness: Fingerprint
     outputs: np.ndarray
 
     @classmethod
@@ -71,7 +71,7 @@ class Snapshot:
             compiled=density.model.compiled,
             failure=failure_text(density.failure),
             layout=job.integrand.layout,
-            witness=Witness(points[rows], density.cuts, evaluation.log_density[rows]),
+            witness=Fingerprint(points[rows], density.cuts, evaluation.log_density[rows]),
             outputs=_summarised(job.integrand, job.reference, evaluation),
         )
 

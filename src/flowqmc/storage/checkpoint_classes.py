@@ -12,6 +12,6 @@ CHECKPOINT_CLASSES = (
     "estimation.tasks.Reference",
     "integration.checkpoint.Checkpoint",
     "integration.snapshot.Snapshot",
-    "targets.fingerprint.Witness",
+    "targets.fingerprint.Fingerprint",
     "targets.model.Evaluation",
 )

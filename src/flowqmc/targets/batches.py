@@ -11,7 +11,7 @@ from flowqmc.errors import DensityError
 from flowqmc.execution import Runner
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.calls import UserFunction
-from flowqmc.targets.fingerprint import Witness
+from flowqmc.targets.fingerprint import Fingerprint
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
 
@@ -55,15 +55,15 @@ def evaluated_pieces(density: "Density", u: np.ndarray, gradient: bool) -> Itera
     for task, piece in zip(tasks, pieces, strict=True):
         heights.append(piece.log_density)
         if takes_fingerprints:
-            _note_peak(density.journal, Witness(task.points, cuts, piece.log_density))
+            _note_peak(density.journal, Fingerprint(task.points, cuts, piece.log_density))
         if density.evaluation_journal.active:
             failure = failure or failure_text(piece.failure)
             new = copy.deepcopy(piece._replace(failure=None))
             recorded = Evaluation.join([new] if recorded is None else [recorded, new])
             entry.write((recorded, failure))
         yield piece
-    if takes_fingerprints and (witness := Witness.among(u, cuts, np.concatenate(heights))):
-        density.journal.entry("typical points").write(witness)
+    if takes_fingerprints and (typical := Fingerprint.among(u, cuts, np.concatenate(heights))):
+        density.journal.entry("typical points").write(typical)
 
 
 def outputs_in_tasks(
@@ -112,11 +112,11 @@ def failure_text(failure: Exception | None) -> str | None:
 def check_workers(density: "Density") -> None:
     """Raise unless a worker gives the values that this process does."""
     model, task = density.model, _Task(density.probes[:_CHECKED_PROBES], density.cuts)
-    # The signature may come from plain calls, which round otherwise than compiled ones.
-    own = _evaluate(model, task).log_density if model.compiled else density.signature
+    # The fingerprint may come from plain calls, which round otherwise than compiled ones.
+    own = _evaluate(model, task).log_density if model.compiled else density.fingerprint
     (again,) = density.runner.map(_evaluate, model, [task])
-    witness = Witness(task.points, task.cuts, own[:_CHECKED_PROBES])
-    if difference := witness.difference(again, _ROUNDING_ELSEWHERE):
+    fingerprint = Fingerprint(task.points, task.cuts, own[:_CHECKED_PROBES])
+    if difference := fingerprint.difference(again, _ROUNDING_ELSEWHERE):
         raise DensityError(
             f"the log density differs on a worker: it is {difference}. Either it is random, or it "
             "reads a variable of an imported module that was changed in this process only; pass "
@@ -132,11 +132,11 @@ def _still_gives(integrand: Integrand, batch: Evaluation, pieces: list[np.ndarra
     return again.shape == before.shape and np.allclose(again, before, 1e-9, 0, equal_nan=True)
 
 
-def _note_peak(journal: Journal, batch: Witness) -> None:
+def _note_peak(journal: Journal, batch: Fingerprint) -> None:
     """Keep the highest point so far. Early in a search, it may be the only one near the mass."""
     entry, top = journal.entry("highest point"), [np.argmax(batch.log_density)]
     if entry.value is None or batch.log_density[top] > entry.value.log_density:
-        entry.write(Witness(batch.points[top], batch.cuts, batch.log_density[top]))
+        entry.write(Fingerprint(batch.points[top], batch.cuts, batch.log_density[top]))
 
 
 def _rows_per_task(function: UserFunction | None, rows: int, runner: Runner) -> int:

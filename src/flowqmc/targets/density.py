@@ -64,7 +64,7 @@ class Density:
         self._has_unchecked_gradient = self.model.user_gradient is not None
         self.probes = probes[: _PROBES[is_costly(self)]]
         others = self.model.evaluate(self.probes[_EXAMINED_PROBES:], self.cuts)
-        self.signature = self._note(Evaluation.join([evaluation, others])).log_density
+        self.fingerprint = self._note(Evaluation.join([evaluation, others])).log_density
 
     @property
     def dim(self) -> int:
@@ -164,10 +164,12 @@ class Density:
         self.model = plain.model
         return again, False
 
-    def has_signature(self, signature: np.ndarray) -> bool:
-        """Whether this is the density that gave `signature`, as far as a few values can tell."""
-        shared = min(len(signature), len(self.signature))
-        return shared > 0 and np.allclose(signature[:shared], self.signature[:shared], 1e-6, 1e-6)
+    def has_fingerprint(self, fingerprint: np.ndarray) -> bool:
+        """Whether this is the density that gave `fingerprint`, as far as a few values can tell."""
+        shared = min(len(fingerprint), len(self.fingerprint))
+        return shared > 0 and np.allclose(
+            fingerprint[:shared], self.fingerprint[:shared], 1e-6, 1e-6
+        )
 
     def invalid_error(self, u: np.ndarray, count: int) -> Exception:
         """The error for values that are not numbers at `count` points, of which `u` is one."""

@@ -10,7 +10,7 @@ from flowqmc.targets.model import Evaluation
 _POINTS = 8
 
 
-class Witness(NamedTuple):
+class Fingerprint(NamedTuple):
     """Points of R^dim under `cuts`, and the log density at them."""
 
     points: np.ndarray
@@ -18,7 +18,9 @@ class Witness(NamedTuple):
     log_density: np.ndarray
 
     @classmethod
-    def among(cls, u: np.ndarray, cuts: np.ndarray, log_density: np.ndarray) -> "Witness | None":
+    def among(
+        cls, u: np.ndarray, cuts: np.ndarray, log_density: np.ndarray
+    ) -> "Fingerprint | None":
         """A few points from the denser half of a batch, if it has enough."""
         denser = np.argsort(-log_density)[: np.isfinite(log_density).sum() // 2]
         if len(denser) < _POINTS:
