@@ -13,11 +13,8 @@ many outputs it has, with log Z as one of them. The width needed is that of the 
 scaled so that exactly 95% cover.
 """
 
-import gc
-import itertools
 import zlib
 
-import jax
 import numpy as np
 
 from benchmarks import outcome
@@ -30,15 +27,9 @@ REPORTED_SEEDS = range(1000, 1036)
 LEVEL = 0.95
 FAR_OFF = 5  # standard errors
 TRUTH_ERROR = 1e-9  # relative; it matters only where a map is exact, as for a Gaussian
-RUNS_PER_CLEARING = 20
-
-_runs_made = itertools.count(1)
 
 
 def measure(family, column, seed, options):
-    if next(_runs_made) % RUNS_PER_CLEARING == 0:  # compiled code would otherwise pile up
-        jax.clear_caches()
-        gc.collect()
     problem = generate(family, seed)
     result, record = outcome.integrate(
         problem.target(),

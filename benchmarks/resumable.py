@@ -1,6 +1,9 @@
 """A study that is long enough to be stopped, continued, and shared between processes."""
 
 import fcntl
+import itertools
+import os
+import sys
 import tempfile
 import zlib
 from contextlib import contextmanager
@@ -8,6 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.harness import Records, Study
+
+RUNS_PER_PROCESS = 40
+
+_runs_made = itertools.count(1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +27,9 @@ class ResumableStudy(Study):
             if self.add_options is not None:
                 self.add_options(parser)
 
-        return Study._parse_options(replace(self, add_options=add_options), arguments)
+        options = Study._parse_options(replace(self, add_options=add_options), arguments)
+        options.can_restart = arguments is None and not options.again
+        return options
 
     def _run(self, problem, column, seed, options):
         key = f"{problem}/{column}/{seed}"
@@ -28,7 +37,13 @@ class ResumableStudy(Study):
             stored = None if options.again else Records.read(options.results).rows.get(key)
             if stored is not None:
                 return "failure" not in stored
-            return not is_ours or super()._run(problem, column, seed, options)
+            if not is_ours:
+                return True
+            succeeded = super()._run(problem, column, seed, options)
+        if options.can_restart and next(_runs_made) == RUNS_PER_PROCESS:
+            # Memory grows with every compilation, and clearing JAX's caches does not return it.
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        return succeeded
 
 
 @contextmanager

@@ -1,8 +1,12 @@
 """The studies count what they say, and can be continued."""
 
+import subprocess
+import sys
+
 import pytest
 
 from benchmarks import fresh_fits
+from benchmarks.harness import ROOT, Records
 from benchmarks.resumable import ResumableStudy
 
 
@@ -39,3 +43,23 @@ def test_stored_runs_are_skipped_unless_asked_for_again(tmp_path):
         with pytest.raises(SystemExit, match="0"):
             study.main(["--results", str(tmp_path / "toy.json"), "--seeds", *arguments])
     assert measured == [0, 1, 0]
+
+
+RESTARTING_STUDY = """
+import time
+from benchmarks import resumable
+
+resumable.RUNS_PER_PROCESS, record = 2, {"started": time.time()}
+resumable.ResumableStudy(
+    name="toy", description=None, problems=["a"], seeds=range(5),
+    measure=lambda *cell: record, tabulate=lambda records: [],
+).main()
+"""
+
+
+def test_a_long_study_goes_on_in_fresh_processes(tmp_path):
+    results = tmp_path / "toy.json"
+    command = [sys.executable, "-c", RESTARTING_STUDY, "--results", results]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    starts = [row["started"] for row in Records.read(results).rows.values()]
+    assert (len(starts), len(set(starts))) == (5, 3)
