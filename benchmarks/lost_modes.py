@@ -6,7 +6,8 @@
 flowqmc runs to tol=1e-2, and nautilus at its defaults on one thread; peers/requirements.txt has its
 version. A mode is lost if it holds at least 2% of the mass, and gets under a fifth of that share in
 the weighted sample. "Unflagged" counts the runs that lost one and gave no warning: nautilus has no
-verdict, so its only warning is to reach the cap on calls.
+verdict, so its only warning is to reach the cap on calls. Its runs take from half a minute to a
+quarter of an hour or more each; stored runs are skipped, and processes can share the rest.
 """
 
 import numpy as np
