@@ -48,10 +48,10 @@ def test_curves_do_not_depend_on_the_block_size(banana, monkeypatch):
         np.testing.assert_allclose(curve.rmse, whole[name].rmse)
 
 
-def test_several_charts_are_refused(banana):
+def test_several_components_are_refused(banana):
     problem, transport = banana
-    with pytest.raises(ValueError, match="need one chart, got 2"):
-        paper_curves(problem, replace(transport, charts=transport.charts * 2), "sobol", [64], 2, 0)
+    with pytest.raises(ValueError, match=r"need one \w+, got 2"):
+        paper_curves(problem, replace(transport, strata=transport.strata * 2), "sobol", [64], 2, 0)
 
 
 def test_rmse_is_euclidean_within_a_replicate_and_a_mean_square_across_them():

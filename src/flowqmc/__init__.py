@@ -18,14 +18,16 @@ if TYPE_CHECKING:
     from flowqmc.errors import UnreliableResultWarning as UnreliableResultWarning
     from flowqmc.errors import UnusualObservationWarning as UnusualObservationWarning
     from flowqmc.fields.gated import ProjectionEmbedding as ProjectionEmbedding
+    from flowqmc.fitting.method import Method as Method
     from flowqmc.inference.calibration import Calibration as Calibration
     from flowqmc.inference.calibration import check_calibration as check_calibration
     from flowqmc.inference.posterior import fit_posterior as fit_posterior
     from flowqmc.inference.simulation import simulate as simulate
     from flowqmc.integration.integrate import fit_transport as fit_transport
     from flowqmc.integration.integrate import integrate as integrate
-    from flowqmc.integration.method import Method as Method
+    from flowqmc.integration.integrate import probability as probability
     from flowqmc.integration.result import BayesFactor as BayesFactor
+    from flowqmc.integration.result import Mode as Mode
     from flowqmc.integration.result import Result as Result
     from flowqmc.integration.result import bayes_factor as bayes_factor
     from flowqmc.maps.transport import Transport as Transport
@@ -37,7 +39,9 @@ _MODULE_OF = {
     "Transport": "maps.transport",
     "integrate": "integration.integrate",
     "fit_transport": "integration.integrate",
-    "Method": "integration.method",
+    "probability": "integration.integrate",
+    "Mode": "integration.result",
+    "Method": "fitting.method",
     "Result": "integration.result",
     "BayesFactor": "integration.result",
     "bayes_factor": "integration.result",

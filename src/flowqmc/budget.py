@@ -60,19 +60,26 @@ class Budget:
             raise OutOfBudget("max_seconds")
 
     @contextmanager
-    def phase(self, share: float = 1.0) -> Iterator[None]:
-        """Run a block on a `share` of what is left. Running out, or Ctrl-C, ends just the block."""
+    def share(self, share: float) -> Iterator[None]:
+        """Run a block on a `share` of what is left."""
         limits = self.max_evaluations, self.deadline
         self.max_evaluations = self.evaluations + share * self.evaluations_left
         self.deadline = time.time() + share * self.seconds_left
         try:
             yield
+        finally:
+            self.max_evaluations, self.deadline = limits
+
+    @contextmanager
+    def phase(self, share: float = 1.0) -> Iterator[None]:
+        """The same, where running out, or Ctrl-C, ends just the block."""
+        try:
+            with self.share(share):
+                yield
         except OutOfBudget:
             pass
         except KeyboardInterrupt:
             self.interrupted = True
-        finally:
-            self.max_evaluations, self.deadline = limits
 
     @contextmanager
     def reserving(self, evaluations: int) -> Iterator[None]:

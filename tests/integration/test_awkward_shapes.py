@@ -59,7 +59,12 @@ def test_an_added_constant_moves_the_log_evidence_and_nothing_else(dialect, cons
     tidy = dialect.solves(dialect.target(skewed, 2), 0.0, **exact)
     moved = dialect.solves(dialect.target(lambda x: skewed(x) + constant, 2), constant, **exact)
     assert moved.n_evaluations == pytest.approx(tidy.n_evaluations, rel=0.1)
-    np.testing.assert_allclose(moved.mean, tidy.mean, atol=tidy.stderr.max())
+    # Rounding can send two fits different ways, so the sums are compared under one map.
+    first, second = (
+        fq.integrate(dialect.target(g, 2), n=256, transport=tidy.transport)
+        for g in (skewed, lambda x: skewed(x) + constant)
+    )
+    np.testing.assert_allclose(second.mean, first.mean, atol=1e-9)
 
 
 def correlated(rho):

@@ -1,5 +1,6 @@
 """Limits on evaluations and time, Ctrl-C, and the progress display."""
 
+import functools
 import io
 import math
 import time
@@ -25,6 +26,25 @@ def assert_right_or_flagged(result):
     assert np.isfinite([*result.mean, *result.stderr, result.log_evidence]).all()
     if result.reliable:
         assert_right(result, 0.0, MEAN, tol=0.1)
+
+
+@functools.cache
+def calls_of_the_fit(vectorized=False, has_integrand=False):
+    """Those to the density and to the integrand, before the final run of an unbroken call."""
+
+    class Fitted(Exception):
+        pass
+
+    def stop(*_):
+        raise Fitted
+
+    density, f = Counted(skewed), Counted(lambda x: x)
+    target = fq.Target(density, 2, vectorized=vectorized)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flowqmc.integration.integrate.run_to_goal", stop)
+        with pytest.raises(Fitted):
+            fq.integrate(target, f if has_integrand else None, tol=1e-9, method=NO_FLOW)
+    return density.calls, f.calls
 
 
 @pytest.fixture
@@ -149,19 +169,24 @@ def test_too_little_time_is_an_error_that_says_so(clock, seconds):
 
 
 @pytest.mark.parametrize("vectorized", [False, True])
-@pytest.mark.parametrize("calls", [400, 800, 1500, 3000, 6000, 20_000])
-def test_ctrl_c_returns_the_work_done(calls, vectorized):
+@pytest.mark.parametrize("share", [0.005, 0.01, 0.03, 0.1, 0.5, 1.01])
+def test_ctrl_c_returns_the_work_done(share, vectorized):
+    calls = int(share * calls_of_the_fit(vectorized)[0])
     density = Counted(skewed, interrupt_at=calls)
     target = fq.Target(density, 2, vectorized=vectorized)
-    result = integrate_quietly(target, tol=1e-9, method=NO_FLOW)
+    try:
+        result = integrate_quietly(target, tol=1e-9, method=NO_FLOW)
+    except KeyboardInterrupt:  # it would end the whole test run
+        pytest.fail(f"no result after {calls} calls")
     assert result.stop_reason == "interrupted"
     assert density.calls == result.n_evaluations < 2 * calls + 1000
     assert_right_or_flagged(result)
-    assert result.reliable or calls < 6000  # by then the first points have been summed
+    assert result.reliable or share < 0.5  # by then a map has been tried and audited
 
 
 def test_ctrl_c_in_the_integrand_returns_the_work_done():
-    density, f = Counted(skewed), Counted(lambda x: x, interrupt_at=6000)
+    calls = calls_of_the_fit(has_integrand=True)[1] + 6000
+    density, f = Counted(skewed), Counted(lambda x: x, interrupt_at=calls)
     result = fq.integrate(fq.Target(density, 2), f, tol=1e-9, method=NO_FLOW)
     assert result.stop_reason == "interrupted"
     assert density.calls == result.n_evaluations
@@ -175,8 +200,9 @@ def test_ctrl_c_before_there_is_any_work_just_interrupts(calls):
 
 
 def test_ctrl_c_in_fit_transport_returns_a_usable_map():
-    target = fq.Target(Counted(skewed, interrupt_at=3000), 2)
-    result = fq.integrate(target, tol=5e-3, transport=fq.fit_transport(target))
+    fq.fit_transport(fq.Target(unbroken := Counted(skewed), 2), method=NO_FLOW)
+    target = fq.Target(Counted(skewed, interrupt_at=unbroken.calls // 2), 2)
+    result = fq.integrate(target, tol=5e-3, transport=fq.fit_transport(target, method=NO_FLOW))
     assert_within(result.mean, result.stderr, MEAN, 5e-3)
 
 

@@ -52,9 +52,9 @@ class Pinch(eqx.Module):
 def test_a_choice_of_charts_base_or_points(banana, choice):
     result = fq.integrate(banana, tol=5e-3, method=fq.Method(flow=False, **choice))
     assert_right(result, 0.0, BANANA.mean, SD, 5e-3)
-    transport, base = result.transport, result.transport.charts[0].base
+    transport, base = result.transport, result.transport.strata[0].base
     used = {
-        "charts": len(transport.charts),
+        "charts": len(transport.strata),
         "curved": transport.mixture.components[0].drivers > 0,
         "base": base.kind,
         "widening": base.scale.max(),
@@ -68,7 +68,7 @@ def test_the_number_of_charts_follows_the_modes():
     needle = get_problem("needle")
     result = fq.integrate(fq.Target(needle.log_density, 2))
     assert_right(result, 0.0, needle.mean)
-    assert len(result.transport.charts) == 4
+    assert len(result.transport.strata) == 4
 
 
 @pytest.mark.parametrize(
@@ -86,14 +86,14 @@ def test_a_barely_trained_flow_is_still_exact(banana, choice):
     )
     result = fq.integrate(banana, n=512, method=replace(method, **FORCED, **choice))
     assert_right(result, 0.0, BANANA.mean, SD)
-    assert result.transport.charts[0].flow.steps.stepper == choice["stepper"]
+    assert result.transport.strata[0].flow.steps.stepper == choice["stepper"]
 
 
 def test_a_folding_map_is_still_exact():
     target = fq.Target(standard_normal, 1)
     plain = fq.integrate(target, n=256, method=fq.Method(base="logistic", widening=2.0)).transport
     flow = LatentFlow(DiscreteMap.uniform(Pinch(jnp.full(1, 2.0)), 1), jnp.eye(1), jnp.zeros(1), 1)
-    folding = replace(plain, charts=(replace(plain.charts[0], flow=flow),))
+    folding = replace(plain, strata=(replace(plain.strata[0], flow=flow),))
     result = fq.integrate(target, lambda x: x[0] ** 2, n=1024, transport=folding)
     assert_right(result, 0.0, 1.0, tol=1e-4)
     # The step is z - 2 tanh z, which runs backwards where cosh² z < 2.
@@ -121,7 +121,7 @@ def test_a_tuned_flow_finds_the_bent_directions_and_evens_the_weights():
     transport = fq.fit_transport(target, method=method)
     flowing = fq.integrate(target, n=2048, transport=transport)
     assert_right(flowing, 0.0, [0, 0, 0, *BANANA.mean], tol=2e-3)
-    assert transport.charts[0].flow.active < 5
+    assert transport.strata[0].flow.active < 5
     assert flowing.diagnostics.folded_share == 0
     assert flowing.diagnostics.ess_share > 0.85
 

@@ -118,7 +118,7 @@ def test_a_periodic_parameter(prior, periodic, concentration):
     total = special.i0(8 + concentration)
     mean = -special.i1(8 + concentration) / total
     assert_right(result, math.log(total / special.i0(concentration)), mean, 0.1)
-    assert len(result.transport.charts) == 1
+    assert len(result.transport.strata) == 1
 
 
 def test_a_prior_with_no_sampler():

@@ -8,6 +8,8 @@ import pytest
 from scipy import special, stats
 
 import flowqmc as fq
+from flowqmc.fitting.report import checked
+from flowqmc.fitting.search import ModeSearch
 
 from .checks import Counted, assert_right, assert_within, integrate_quietly, plain, standard_normal
 
@@ -50,14 +52,22 @@ def test_a_relative_tolerance_is_met(target, transport):
     assert_within(result.mean, result.stderr, 0.01, 1.01e-6)
 
 
-def test_doubling_reuses_the_points_already_done(target, transport):
+def test_doubling_reuses_the_points_already_done(target, transport, monkeypatch):
+    audits = []  # their evaluations, which follow the goal
+
+    def counted(problem, *args):
+        run = checked(problem, *args)
+        audits.append(problem.density.budget.evaluations)
+        return run
+
     def kinked(x):
         return jnp.abs(x - 1)
 
+    monkeypatch.setattr("flowqmc.integration.integrate.checked", counted)
     grown = fq.integrate(target, kinked, tol=1e-5, transport=transport)
     fixed = fq.integrate(target, kinked, n=grown.diagnostics.n, transport=transport)
     assert len(grown.diagnostics.history) > 1
-    assert grown.n_evaluations < 1.1 * 16 * grown.diagnostics.n
+    assert grown.n_evaluations - audits[0] == pytest.approx(16 * grown.diagnostics.n, rel=0.01)
     np.testing.assert_allclose(grown.replicate_means, fixed.replicate_means, rtol=1e-12)
 
 
@@ -180,12 +190,17 @@ def test_the_error_of_a_bayes_factor_is_its_true_scatter(other_seed):
     assert_within(factors[0].value, factors[0].stderr, 1 / 1.05, 0.05)
 
 
-def test_a_transport_is_reused_as_it_is(transport):
-    target = fq.Target(density := Counted(lambda x: log_density(x, np)), 2)
-    result = fq.integrate(target, lambda x: x[0] ** 2, n=256, transport=transport)
-    assert_right(result, LOG_EVIDENCE, COVARIANCE[0, 0] + MEAN[0] ** 2)
-    assert result.transport.mixture is transport.mixture
-    assert density.calls < 16 * 256 + 200
+def test_a_transport_is_reused_as_it_is(transport, monkeypatch):
+    monkeypatch.setattr(ModeSearch, "run", lambda *_: pytest.fail("searched again"))
+    target, calls = fq.Target(density := Counted(lambda x: log_density(x, np)), 2), []
+    for n in 256, 512:
+        density.calls = 0
+        result = fq.integrate(target, lambda x: x[0] ** 2, n=n, transport=transport)
+        assert_right(result, LOG_EVIDENCE, COVARIANCE[0, 0] + MEAN[0] ** 2)
+        assert result.transport.mixture is transport.mixture
+        assert result.transport.strata == transport.strata
+        calls.append(density.calls)
+    assert calls[1] - calls[0] == pytest.approx(16 * 256, abs=200)  # the audit costs the same
 
 
 def test_a_transport_serves_a_target_that_changed_a_little(dialect, transport):

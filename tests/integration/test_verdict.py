@@ -74,13 +74,26 @@ def test_the_verdict_on_a_changed_target_stays_with_the_transport(transport):
 
 
 def test_a_map_that_had_not_settled(target, transport):
-    unsettled = replace(transport, survey=replace(transport.survey, settled=False))
+    unsettled = replace(transport, report=replace(transport.report, settled=False))
     unreliable("still changing", target, transport=unsettled)
 
 
-def test_successive_maps_that_disagree(target, transport):
-    survey = replace(transport.survey, earlier_log_evidence=((0.1, 1e-3),))
-    unreliable("earlier map", target, transport=replace(transport, survey=survey))
+def test_a_collapsed_run_has_infinite_error_bars(transport):
+    moved = fq.Target(lambda x: standard_normal(x - 8), 2)
+    result = unreliable("does not cover", moved, n=256, transport=transport)
+    assert np.isfinite([*result.mean, result.log_evidence]).all()
+    assert np.isposinf([*result.stderr, *result.integral_stderr, result.log_evidence_stderr]).all()
+    assert result.log_evidence_interval() == (-math.inf, math.inf)
+    assert not result.converged
+
+
+def test_converged_means_reliable_and_as_accurate_as_asked(target, transport):
+    assert fq.integrate(target, tol=1e-2, transport=transport).converged
+    assert fq.integrate(target, n=256, transport=transport).converged
+    short = fq.integrate(target, tol=1e-9, max_evaluations=20_000, transport=transport)
+    assert (short.stop_reason, short.reliable, short.converged) == ("max_evaluations", True, False)
+    few = unreliable("points are effective", target, n=2, transport=transport)
+    assert (few.stop_reason, few.converged) == ("n", False)
 
 
 def test_a_search_that_the_budget_cuts_short_is_unreliable():

@@ -16,11 +16,8 @@ def shifted_normal(seed, n, log_mass=0.0):
 
 
 @given(seeds, st.floats(-1e4, 1e4))
-def test_pooling_keeps_the_mass_and_joining_adds_it(seed, log_mass):
+def test_joining_adds_the_masses(seed, log_mass):
     batches = [shifted_normal(seed + n, n, log_mass) for n in (50, 400)]
-    pooled = Draws.pooled(batches)
-    assert pooled.log_mass == pytest.approx(log_mass, abs=1e-9)
-    assert pooled.effective_size == pytest.approx(sum(b.effective_size for b in batches))
     assert Draws.joined(batches).log_mass == pytest.approx(log_mass + np.log(2), abs=1e-9)
 
 

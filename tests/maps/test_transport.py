@@ -1,4 +1,4 @@
-"""Charts, their flows and their bases, on maps that were not fitted to anything."""
+"""Strata, their flows and their bases, on maps that were not fitted to anything."""
 
 from dataclasses import replace
 
@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 from flowqmc.fields.discrete import DiscreteMap
 from flowqmc.fields.ridge import RidgeNetwork
+from flowqmc.fitting.component_fit import fit_component
 from flowqmc.fitting.widening import fitted_bases
 from flowqmc.maps.base import Base
 from flowqmc.maps.draws import Draws
@@ -30,46 +31,84 @@ def random_transport(rng, dim, masses):
     return Transport.over(Mixture.of(components, np.log(masses)), bases)
 
 
+def curved_component(rng, centre):
+    z = rng.normal(size=(2000, 3))
+    points = centre + z + np.outer(z[:, 0] ** 2, [0, 0.5, 0])
+    draws = Draws(points, stats.norm.logpdf(z).sum(axis=1), np.zeros(len(z)))
+    component = fit_component(Triangular.affine(centre, np.eye(3)), draws, 0.01)
+    assert not component.is_affine
+    return component
+
+
 def with_random_flow(transport, rng):
     """A flow on two of three directions, behind a reflection."""
     network = RidgeNetwork(2, key=jax.random.key(0), width=8)
     network = jax.tree.map(lambda a: a + np.float32(0.2 * rng.normal(size=a.shape)), network)
     matrix = stats.special_ortho_group.rvs(3, random_state=rng) * [-1, 1, 1]
     flow = LatentFlow(DiscreteMap.uniform(network, 8), matrix, rng.normal(size=3), 2)
-    return replace(transport, charts=(replace(transport.charts[0], flow=flow),))
+    return replace(transport, strata=(replace(transport.strata[0], flow=flow),))
 
 
 @given(st.lists(st.floats(1e-12, 1), min_size=1, max_size=20))
-def test_the_charts_shares_are_powers_of_two_that_sum_to_one(masses):
+def test_the_shares_of_the_strata_are_powers_of_two_that_sum_to_one(masses):
     transport = random_transport(np.random.default_rng(0), 1, masses)
-    shares = np.array([2.0**-chart.depth for chart in transport.charts])
+    shares = np.array([2.0**-stratum.depth for stratum in transport.strata])
     assert shares.sum() == 1
     assert shares[np.argmax(masses)] >= shares.max() / 2
     assert transport.fewest_points == 1 / shares.min() <= 32 * len(masses)
 
 
-@given(seeds, st.sampled_from([1.0, 1e3, 1e200]))
-def test_responsibilities_sum_to_one_however_far_out(seed, distance):
+@given(seeds, st.sampled_from([1.0, 1e3, 1e200]), st.sampled_from([3, 12]), st.booleans())
+def test_responsibilities_sum_to_one_however_far_out(seed, distance, count, balanced):
     rng = np.random.default_rng(seed)
-    mixture = random_transport(rng, 2, [0.7, 0.2, 0.1]).mixture
-    shares = np.exp(mixture.log_responsibilities(distance * rng.normal(size=(10, 2))))
+    transport = replace(random_transport(rng, 2, 0.5 ** np.arange(count)), balanced=balanced)
+    points = distance * rng.normal(size=(10, 2))
+    shares = np.exp([transport.log_responsibility(k, points) for k in range(count)])
     np.testing.assert_allclose(shares.sum(axis=0), 1)
 
 
-@settings(max_examples=10)
-@given(seeds, st.sampled_from([[1.0], [0.5, 0.5], [0.8, 0.15, 0.05]]))
-def test_the_weights_of_any_charts_sum_to_the_mass(seed, masses):
+@pytest.mark.parametrize("offset", [0.0, 1e6])
+def test_many_components_at_once_agree_with_each_alone(offset, monkeypatch):
+    monkeypatch.setattr("flowqmc.maps.mixture._BLOCK_NUMBERS", 1000)  # several blocks
+    rng, count = np.random.default_rng(0), 20
+    centres = offset + 5 * rng.normal(size=(count, 3))
+    roots = 1.5 * np.eye(3) + rng.uniform(-0.3, 0.3, (count, 3, 3))
+    components = [
+        Triangular.affine(centre, root, rng.permutation(3))
+        for centre, root in zip(centres, roots, strict=True)
+    ]
+    components[7] = curved_component(rng, centres[7])
+    mixture = Mixture.of(components, rng.normal(size=count))
+    points = offset + 5 * rng.normal(size=(100, 3))
+    terms = np.array([c.log_prob(points) for c in components]) + mixture.log_masses[:, None]
+    shares = special.log_softmax(terms, axis=0)
+
+    np.testing.assert_allclose(mixture.log_terms(points), terms, atol=1e-10)
+    np.testing.assert_allclose(mixture.log_prob(points), special.logsumexp(terms, axis=0))
+    np.testing.assert_array_equal(mixture.most_responsible(points)[0], terms.argmax(axis=0))
+    for index, (rows, own) in enumerate(mixture.responsibilities(points, -10)):
+        np.testing.assert_array_equal(rows, np.flatnonzero(shares[index] > -10))
+        np.testing.assert_allclose(own, shares[index, rows], atol=1e-9)
+        np.testing.assert_allclose(mixture.log_responsibility(index, points)[rows], own, atol=1e-9)
+
+
+@settings(max_examples=20)
+@given(seeds, st.sampled_from([[1.0], [0.5, 0.5], [0.8, 0.15, 0.05]]), st.booleans())
+def test_the_weights_of_any_strata_sum_to_the_mass(seed, masses, balanced):
     transport, n = random_transport(np.random.default_rng(seed), 2, masses), 2**14
+    transport = replace(transport, balanced=balanced)
     total = 0.0
-    for index, chart in enumerate(transport.charts):
-        mapped = transport.push(index, cube_points("lattice", 2, 0, n >> chart.depth, [(seed,)])[0])
+    for index, stratum in enumerate(transport.strata):
+        mapped = transport.push(
+            index, cube_points("lattice", 2, 0, n >> stratum.depth, [(seed,)])[0]
+        )
         total += np.exp(mapped.log_weights(stats.norm.logpdf(mapped.points).sum(axis=1))).sum() / n
     assert total == pytest.approx(1, abs=1e-4)
 
 
 @settings(max_examples=10)
 @given(seeds, st.booleans())
-def test_a_charts_factor_is_its_jacobian_and_pull_undoes_push(seed, flowing):
+def test_a_stratums_factor_is_its_jacobian_and_pull_undoes_push(seed, flowing):
     rng = np.random.default_rng(seed)
     transport, cube = random_transport(rng, 3, [1.0]), rng.uniform(0.01, 0.99, (8, 3))
     transport = with_random_flow(transport, rng) if flowing else transport

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import flowqmc as fq
-from flowqmc.integration import checkpoint, flows
+from flowqmc.fitting import flows
+from flowqmc.integration import checkpoint
 from flowqmc.storage.codec import digest
 
 from .models import assert_identical, banana_target, run
@@ -132,7 +133,7 @@ def test_a_flow_is_not_trained_twice(path, monkeypatch):
     method = fq.Method(flow=True, charts=1, steps=2, training_steps=20, tuning_steps=0)
     options = {"method": method, "checkpoint": path}
     first = fq.fit_transport(banana_target(traced=True), **options)
-    monkeypatch.setattr(flows, "_chart_flow", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(flows, "_component_flow", lambda *_: pytest.fail("trained again"))
     assert digest(fq.fit_transport(banana_target(traced=True), **options)) == digest(first)
 
 

@@ -17,6 +17,7 @@ from flowqmc.errors import needing_extra
 from flowqmc.storage.atomic import write_atomically
 
 _PLOT_FORMATS = (".png", ".pdf", ".svg")
+_SEARCHES = ("quick", "normal", "thorough")
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -28,6 +29,16 @@ def _count(text: str) -> int:
     if not float(text).is_integer():
         raise ValueError(text)
     return int(float(text))
+
+
+def _search(text: str) -> Any:
+    """A named effort, or a number of evaluations."""
+    try:
+        return text if text in _SEARCHES else _count(text)
+    except ValueError:
+        raise typer.BadParameter(
+            f"--search must be {', '.join(_SEARCHES)} or a whole number; got {text!r}"
+        ) from None
 
 
 def integrate(
@@ -42,6 +53,9 @@ def integrate(
     rtol: Annotated[float | None, _option("X", "The same, as a share of each estimate.")] = None,
     n: Annotated[int | None, _option("N", "Points per replicate, if fixed.", "-n", "--n")] = None,
     replicates: Annotated[int | None, _option("N", "Randomizations; 16 by default.")] = None,
+    search: Annotated[
+        str, _option("EFFORT", "The search for modes: quick, normal, thorough or a count of calls.")
+    ] = "normal",
     max_evaluations: Annotated[
         int | None, Option(parser=_count, metavar="N", help="A limit on density calls.")
     ] = None,
@@ -69,6 +83,7 @@ def integrate(
         raise typer.BadParameter("give --workers or --scheduler, not both")
     if plot is not None and plot.suffix.lower() not in _PLOT_FORMATS:
         raise typer.BadParameter(f"--plot must end in one of {', '.join(_PLOT_FORMATS)}")
+    effort = _search(search)
     check_outputs([output, plot], [model, transport, checkpoint, *(samples or ())], force)
 
     import flowqmc
@@ -95,6 +110,7 @@ def integrate(
             samples=_draws(chosen, samples) if samples else None,
             transport=start,
             method=method if isinstance(method, flowqmc.Method) and not is_fitted else None,
+            search=effort,
             max_evaluations=max_evaluations,
             max_seconds=max_seconds,
             executor=executor,

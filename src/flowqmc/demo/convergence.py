@@ -15,8 +15,8 @@ import numpy as np
 
 from flowqmc.errors import UnreliableResultWarning
 from flowqmc.execution.chunks import chunk_size, in_chunks
+from flowqmc.fitting.method import Method
 from flowqmc.integration.integrate import integrate
-from flowqmc.integration.method import Method
 from flowqmc.maps.transport import Transport
 from flowqmc.points import PointSet, cube_points
 from flowqmc.problems import Problem
@@ -76,10 +76,10 @@ def paper_curves(
 ) -> dict[str, Curve]:
     """The unweighted and the weighted estimator on one kind of points, under the paper's names.
 
-    `transport` has one chart, as from `PAPER_METHOD`, and `sizes` increase.
+    `transport` has one component, as from `PAPER_METHOD`, and `sizes` increase.
     """
-    if len(transport.charts) != 1:
-        raise ValueError(f"the paper's estimators need one chart, got {len(transport.charts)}")
+    if len(transport.strata) != 1:
+        raise ValueError(f"the paper's estimators need one chart, got {len(transport.strata)}")
     log_density = jax.jit(jax.vmap(problem.log_density))
     estimates = np.array(
         [

@@ -1,7 +1,7 @@
 """Estimates and their standard errors, from the sums of independent replicates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _EPSILON, _TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
 # All replicates may count the same points on each side of a step, and then agree exactly. With
 # this many points' worth of error added, 95% intervals still cover.
 STEP_POINTS = 1.5
+_ERRORS = ("stderr", "integral_stderr", "relative_integral_stderr", "log_evidence_stderr")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,16 @@ class Estimate:
     effective_size: float
     weight_tail: Tail
     output_tail: Tail
+
+    def with_errors_of(self, other: "Estimate") -> "Estimate":
+        """This estimate, with the independent errors of `other` added to its own."""
+        return replace(
+            self, **{name: np.hypot(getattr(self, name), getattr(other, name)) for name in _ERRORS}
+        )
+
+    def without_error_bars(self) -> "Estimate":
+        """This estimate, with errors that say that nothing is known."""
+        return replace(self, **{name: getattr(self, name) + math.inf for name in _ERRORS})
 
 
 @np.errstate(all="ignore")
@@ -71,9 +82,9 @@ def estimate(
         weight_tail, top_weight = Tail(math.nan, 1.0), 0.0
         effective_size = float(np.fmax.reduce(absolute / top_terms, initial=effective_size))
     stepped = reference.stepped | reference.stepped_density
-    floor = (STEP_POINTS * stepped + output_tail.unseen_points(points)) * top_terms
+    floor = (STEP_POINTS * stepped + output_tail.unseen_points) * top_terms
     floor += precision * spread + 2 * _EPSILON * np.abs(mean)
-    weight_points = STEP_POINTS * reference.stepped_density + weight_tail.unseen_points(points)
+    weight_points = STEP_POINTS * reference.stepped_density + weight_tail.unseen_points
     weight_floor = weight_points * top_weight + precision
     # An output that never varied gets the rule of three: with t near 2, its interval is 3 / ESS.
     unvaried = sums.moments[0] == 0

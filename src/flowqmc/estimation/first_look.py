@@ -16,7 +16,7 @@ _FAR_WIDENING = 3.0
 
 
 def look_at_outputs(density: Density, integrand: Integrand, transport: Transport) -> Reference:
-    """The reference for sums of `integrand`, from a few points of each chart."""
+    """The reference for sums of `integrand`, from a few points of each stratum."""
     size = integrand.layout.size
     outputs, log_weights, values = [], [], []
     for mapped, evaluation in _glances(density, transport, size):
@@ -48,8 +48,8 @@ def _glances(
     density: Density, transport: Transport, outputs: int
 ) -> Iterator[tuple[Mapped, Evaluation]]:
     n = 16 if outputs > 100_000 else 64 if is_costly(density) or outputs > 1000 else 512
-    for index, chart in enumerate(transport.charts):
-        if count := n >> chart.depth:
+    for index, stratum in enumerate(transport.strata):
+        if count := n >> stratum.depth:
             cube = cube_points("random", transport.dim, 0, count, [(index,)])[0]
             mapped = transport.push(index, cube)
             yield mapped, density.evaluate(mapped.points)
@@ -59,7 +59,9 @@ def _far_deviations(
     density: Density, integrand: Integrand, transport: Transport, centre: np.ndarray
 ) -> np.ndarray:
     """How far each output strays from `centre` in the far tails, where a rare event shows."""
-    wide = transport.with_bases([chart.base.widened(_FAR_WIDENING) for chart in transport.charts])
+    wide = transport.with_bases(
+        [stratum.base.widened(_FAR_WIDENING) for stratum in transport.strata]
+    )
     largest = np.zeros_like(centre)
     with density.budget.phase(0.25):
         for _, evaluation in _glances(density, wide, len(centre)):

@@ -11,6 +11,7 @@ import numpy as np
 from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.estimation.estimate import Estimate, estimate
 from flowqmc.estimation.invalid import lost_mass
+from flowqmc.estimation.missed import MissedMass
 from flowqmc.estimation.sums import Sums, Tally
 from flowqmc.estimation.tails import Tail
 from flowqmc.estimation.tasks import Job, Kept, Reference, Task, run_task
@@ -49,6 +50,7 @@ class Run:
         reference: Reference,
         stream: tuple[int, ...],
         replicates: int,
+        missed: MissedMass | None = None,
     ) -> None:
         self.density = density
         self.journal = density.evaluation_journal if integrand.compiled else density.journal
@@ -58,7 +60,7 @@ class Run:
         self.tally = Tally()
         self.kept: list[Kept] = []
         self.lost_mass = 0.0  # where the density is not a number
-        self.known_loss = 0.0
+        self.missed = missed or MissedMass.none(integrand)
         width = transport.dim + integrand.point_layout.size
         self._kept_n = min(_KEPT_POINTS, _KEPT_NUMBERS // width) // replicates
 
@@ -80,31 +82,28 @@ class Run:
         """The modelled cost of one weighted point."""
         return self.density.seconds + self.job.integrand.seconds + self.transport.seconds
 
-    @property
-    def astray_mass(self) -> float:
-        """The mass that the map may miss in the neck of a funnel.
-
-        The map's own mass there understates it, having been fitted without seeing any. But a neck
-        whose visible part holds next to nothing has no hidden part worth counting.
-        """
-        return min(3 * self.tally.astray_mass, self.tally.neck_mass / 5) / self.points
-
-    def allow_for(self, mass: float) -> None:
-        """Put a floor under the errors, for a share of the mass that no point can measure."""
-        self.known_loss = mass
-        vars(self).pop("estimate", None)
-
     @cached_property
-    def estimate(self) -> Estimate:
-        """The estimates from all the points so far."""
+    def scatter(self) -> Estimate:
+        """The estimates from all the points so far, with the errors that those points show."""
         reference = self.job.reference
         if self.tally.zero_mass > _TELLING_MASS * self.points:
             reference = replace(reference, stepped_density=True)
-        precision = max(self.density.resolution, self.lost_mass, self.astray_mass, self.known_loss)
+        # Mass at a bound lies where no point can tell how much it is.
+        at_bounds = min(2 * self.transport.report.mass_at_bounds, _TELLING_MASS)
+        precision = max(self.density.resolution, self.lost_mass, at_bounds)
         found = estimate(self.sums, self.n, reference, precision, self.job.integrand.log_volume)
         if self.tally.overflow_mass > _TELLING_MASS * self.points:  # the tail is beyond measuring
             return replace(found, output_tail=Tail(math.inf, math.inf, math.inf))
         return found
+
+    @property
+    def estimate(self) -> Estimate:
+        """The same, with errors that also allow for the mass that the points may have missed."""
+        return self.scatter.with_errors_of(self.bias(self.points))
+
+    def bias(self, points: float) -> Estimate:
+        """The errors that a run of so many `points` would have from missed mass alone."""
+        return self.missed.errors(self.scatter, points, self.job.integrand.log_volume is not None)
 
     @property
     def sample(self) -> Kept:
@@ -154,7 +153,7 @@ class Run:
             density.budget.evaluations += stop.calls
             raise
         self.n, self.sums, self.tally, self.kept = n, sums, tally, kept
-        vars(self).pop("estimate", None)
+        vars(self).pop("scatter", None)
         if tally.invalid_mass and self.kept:
             self.lost_mass = lost_mass(density, tally, self.points, self.draws, self.lost_mass)
 
@@ -172,8 +171,8 @@ class Run:
         if is_pointwise(self.job.model.function) or is_pointwise(self.job.integrand.function):
             most = min(most, len(replicates) * (stop - start) / _POINTWISE_TASKS)
         size, deadline = 2 ** int(math.log2(max(most, 16))), self.density.budget.deadline
-        for index, chart in enumerate(self.transport.charts if stop > start else ()):
-            first, last = start >> chart.depth, stop >> chart.depth
+        for index, stratum in enumerate(self.transport.strata if stop > start else ()):
+            first, last = start >> stratum.depth, stop >> stratum.depth
             together = max(size // (last - first), 1)
             for replicate in replicates[::together]:
                 group = range(replicate, min(replicate + together, replicates.stop))

@@ -17,10 +17,10 @@ class Tally:
     calls: int = 0
     folded: int = 0
     invalid: int = 0
+    heaviest_log_weight: float = -math.inf
+    heaviest_point: np.ndarray = field(default_factory=lambda: np.empty(0))
     # The rest are sums of the weights that undo the widening, so far-out points hardly count.
     zero_mass: float = 0.0
-    neck_mass: float = 0.0  # where a chart narrows sharply, and finds the density
-    astray_mass: float = 0.0  # where it narrows sharply, and misses the density
     overflow_mass: float = 0.0  # where an output is not finite, or a point is close to that
     invalid_mass: float = 0.0
     worst_invalid_mass: float = 0.0
@@ -28,13 +28,14 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         worst = max(self, other, key=lambda tally: tally.worst_invalid_mass)
+        heavier = max(self, other, key=lambda tally: tally.heaviest_log_weight)
         return replace(
             worst,
             calls=self.calls + other.calls,
             folded=self.folded + other.folded,
             invalid=self.invalid + other.invalid,
-            neck_mass=self.neck_mass + other.neck_mass,
-            astray_mass=self.astray_mass + other.astray_mass,
+            heaviest_log_weight=heavier.heaviest_log_weight,
+            heaviest_point=heavier.heaviest_point,
             overflow_mass=self.overflow_mass + other.overflow_mass,
             zero_mass=self.zero_mass + other.zero_mass,
             invalid_mass=self.invalid_mass + other.invalid_mass,

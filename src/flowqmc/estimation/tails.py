@@ -11,7 +11,6 @@ HEAVY_K = 0.7
 
 _FEWEST_VALUES = 64
 _HEAVY_POINTS = 10.0
-_LONG_RUN = 2**18
 
 
 class Tail(NamedTuple):
@@ -29,17 +28,10 @@ class Tail(NamedTuple):
         """Whether the tail matters and is heavier than `limit`."""
         return self.reach > max(3.0, 16 * limit) and not self.k <= limit
 
-    def unseen_points(self, points: int) -> float:
-        """How many more terms like the largest the error bar of so many `points` allows for.
-
-        The scatter of the replicates says nothing of rare terms that none of them met. A long run
-        depends on regions that the fit never saw, so there even a mild tail counts.
-        """
-        if self.exceeds(HEAVY_K):
-            return _HEAVY_POINTS
-        if points >= _LONG_RUN:
-            return 1.0 * self.exceeds(0.0) + 0.5 * self.exceeds(0.4)
-        return 1.0 * self.exceeds(0.4)
+    @property
+    def unseen_points(self) -> float:
+        """How many more terms like the largest an error bar should allow for."""
+        return _HEAVY_POINTS if self.exceeds(HEAVY_K) else float(self.exceeds(0.4))
 
     def spoils(self, tolerance: float) -> bool:
         """Whether the tail is heavy, and the terms that it may hide are not negligible."""

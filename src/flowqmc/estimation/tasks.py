@@ -1,4 +1,4 @@
-"""The unit of work: one index range of one chart, for some replicates. It can run anywhere."""
+"""The unit of work: one index range of one stratum, for some replicates. It can run anywhere."""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,7 +15,6 @@ from flowqmc.targets.calls import describe, rows_of
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.outputs import Integrand
 
-_NECK = 10.0  # a chart whose volume has shrunk by this many e-folds is in a neck
 _FAR_OUT = 1e-6  # a point whose core weight is below this was reached by widening alone
 
 
@@ -43,9 +42,9 @@ class Job:
 
 
 class Task(NamedTuple):
-    """Points `start` to `stop` of a chart, in each of `replicates`; `keep` returns them too."""
+    """Points `start` to `stop` of a stratum, in each of `replicates`; `keep` returns them too."""
 
-    chart: int
+    stratum: int
     replicates: range
     start: int
     stop: int
@@ -74,10 +73,10 @@ class Outcome(NamedTuple):
 def run_task(job: Job, task: Task) -> Outcome:
     """Map, weigh and sum the points of one task."""
     transport, replicates = job.transport, len(task.replicates)
-    seeds = [(*job.stream, task.chart, replicate) for replicate in task.replicates]
+    seeds = [(*job.stream, task.stratum, replicate) for replicate in task.replicates]
     cube = cube_points(transport.point_set, transport.dim, task.start, task.stop, seeds)
     cube, log_stretch = _bent(cube, seeds) if transport.dim == 1 else (cube, 0.0)
-    mapped = transport.push(task.chart, cube.reshape(-1, transport.dim))
+    mapped = transport.push(task.stratum, cube.reshape(-1, transport.dim))
     mapped = mapped._replace(log_factor=mapped.log_factor + log_stretch)
     evaluation = job.model.evaluate(mapped.points, transport.cuts, task.deadline)
     owners = np.repeat(np.arange(replicates), task.stop - task.start)
@@ -112,7 +111,7 @@ def run_task(job: Job, task: Task) -> Outcome:
             replicate,
         )
     return Outcome(
-        sums, replace(_tally(mapped, evaluation, weights), overflow_mass=overflow_mass), kept
+        sums, replace(_tally(mapped, evaluation, log_weights), overflow_mass=overflow_mass), kept
     )
 
 
@@ -132,7 +131,9 @@ def finite_outputs(
     if finite.all():
         return called.outputs, 0.0
     faulty = ~finite.all(axis=1) & (mapped.core_weights[rows] > _FAR_OUT)
-    if integrand.log_volume is None:  # a chart for the integrand may lie far out for the density
+    if (
+        integrand.log_volume is None
+    ):  # a component for the integrand may lie far out for the density
         faulty &= evaluation.log_density[rows] > evaluation.log_density.max() - 300
     if faulty.any():
         row = int(np.argmax(faulty))
@@ -158,24 +159,24 @@ def _bent(cube: np.ndarray, seeds: list[tuple[int, ...]]) -> tuple[np.ndarray, n
     return bent, np.log1p(bends * (1 - 2 * cube)).ravel()
 
 
-def _tally(mapped: Mapped, evaluation: Evaluation, weights: np.ndarray) -> Tally:
-    zero, in_neck = evaluation.log_density == -np.inf, mapped.narrowing > _NECK
-    folded = int(np.sum(mapped.sign < 0))
-    if not (zero.any() or in_neck.any()):
-        return Tally(evaluation.calls, folded)
+def _tally(mapped: Mapped, evaluation: Evaluation, log_weights: np.ndarray) -> Tally:
+    top = int(np.argmax(log_weights))
+    tally = Tally(
+        calls=evaluation.calls,
+        folded=int(np.sum(mapped.sign < 0)),
+        heaviest_log_weight=float(log_weights[top]),
+        heaviest_point=mapped.points[top].copy(),
+    )
+    if not (zero := evaluation.log_density == -np.inf).any():
+        return tally
     core = np.nan_to_num(mapped.core_weights)
-    # Deep in a funnel a chart can miss the density altogether, and then no weight is large.
-    astray = in_neck & ~zero & (weights < 0.3 * core * weights.mean())
     invalid = core * evaluation.faulty
     worst = int(np.argmax(invalid))
-    return Tally(
-        calls=evaluation.calls,
-        folded=folded,
+    return replace(
+        tally,
         invalid=int(evaluation.invalid.sum()),
         zero_mass=float(core @ zero),
-        neck_mass=float(np.nan_to_num(weights @ in_neck / weights.mean())),
-        astray_mass=float(core @ astray),
         invalid_mass=float(invalid.sum()),
         worst_invalid_mass=float(invalid[worst]),
-        worst_invalid_point=mapped.points[worst],
+        worst_invalid_point=mapped.points[worst].copy(),
     )

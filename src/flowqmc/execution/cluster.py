@@ -1,8 +1,9 @@
 """Running tasks on a Dask cluster."""
 
 import uuid
+from concurrent.futures import Executor, Future
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ class DaskRunner(RemoteRunner):
     """
 
     def __init__(self, executor: ClientExecutor) -> None:
-        super().__init__(executor)
+        super().__init__(_PatientExecutor(executor))
         self._client: Any = executor._client
 
     @classmethod
@@ -47,6 +48,27 @@ class DaskRunner(RemoteRunner):
     def _withdraw(self, name: str) -> None:
         with suppress(OSError):  # a lost scheduler must not cost the result
             self._client.unregister_worker_plugin(name)
+
+
+class _PatientExecutor(Executor):
+    """Dask's own executor fails a task whose worker dies just as its result is fetched."""
+
+    def __init__(self, executor: ClientExecutor) -> None:
+        self._submit = partial(executor._client.submit, **executor._kwargs)
+
+    def submit(self, fn: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        remote, own = self._submit(fn, *args, **kwargs), Future()
+
+        def finish(remote: Any) -> None:
+            if own.set_running_or_notify_cancel():
+                try:
+                    own.set_result(remote.result())
+                except BaseException as error:
+                    own.set_exception(error)
+
+        own.add_done_callback(lambda own: remote.cancel() if own.cancelled() else None)
+        remote.add_done_callback(finish)
+        return own
 
 
 class _Delivery(WorkerPlugin):

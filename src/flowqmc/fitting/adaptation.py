@@ -1,239 +1,157 @@
-"""Adaptive importance sampling: draw from the mixture and refit it until it stops improving."""
+"""Adaptive importance sampling: draw from a mixture and refit it until it stops improving."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from flowqmc.execution import one_blas_thread
+from flowqmc.estimation.goal import Goal
 from flowqmc.fitting import mixture_fit
-from flowqmc.fitting.arms import missed_arms
-from flowqmc.fitting.mixture_fit import misfit, needed_size
-from flowqmc.fitting.widening import exploring_base
+from flowqmc.fitting.component_fit import needed_size
+from flowqmc.fitting.method import Method
+from flowqmc.fitting.mixture_fit import log_weight_variance
+from flowqmc.fitting.pool import Pool
+from flowqmc.fitting.widening import exploring
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.mixture import Mixture
-from flowqmc.maps.transport import RUNAWAY, Transport
-from flowqmc.points import cube_points
+from flowqmc.maps.transport import RUNAWAY
 from flowqmc.targets.density import LogDensity, is_costly
 
-POOR_MISFIT = 0.3  # above this, more components are tried
+EXACT = 1e-8  # a variance of the log weights that leaves nothing to gain
 
 _MOST_ROUNDS = 40
-_POOLED_ROUNDS = 5
-_STALE_ROUNDS = 6
-_SETTLING_SHARE = 0.03
-_MOST_ARM_SEARCHES = 3
-_MOST_NEW_ARMS = 4
 _THINNEST = 1e11  # the length of a ridge over its width
-_RARE_WEIGHT = 30.0
 
 
-@dataclass(frozen=True)
-class Aims:
-    """How far adaptation should go."""
+class Aims(NamedTuple):
+    """How far adaptation should go. Variances are those of the log weights.
 
-    misfit: float
-    ample_share: float  # an effective share of the points at which more charts would not pay
-    fewest_charts: int
-    most_charts: int
-    curve_above: float  # the misfit from which a component may be more than affine
-    negligible_mass: float  # a share that may be left uncovered
+    Attributes:
+        variance: one that is small enough.
+        curve_above: the one from which a component may be more than affine.
+        points: roughly the effective size that the estimate needs.
+        log_negligible: the log of a mode's share of the mass that no mean would notice.
+        components: their number, if the user has fixed it.
+    """
 
+    variance: float
+    curve_above: float
+    points: float
+    log_negligible: float
+    components: int | None
 
-@dataclass
-class Adaptation:
-    """A mixture on its way to a density. It is usable whenever the budget runs out."""
-
-    density: LogDensity
-    mixture: Mixture
-    aims: Aims
-    rng: np.random.Generator
-    rounds: list[Draws] = field(default_factory=list)
-    misfit: float = math.inf  # measured on draws that the mixture was not fitted to
-    settled: bool = False
-    unsplit: Mixture | None = None  # the mixture as it was before any component was split
-    _armless: Mixture | None = None
-    _arm_searches: int = 0
-    _first_pooled: int = 0
-    _pooled: tuple[int, Draws] | None = None
-
-    @property
-    def draws(self) -> Draws:
-        """The recent rounds as one weighted sample."""
-        if self._pooled is None or self._pooled[0] != len(self.rounds):
-            recent = (self.rounds[self._first_pooled :] or self.rounds)[-_POOLED_ROUNDS:]
-            self._pooled = len(self.rounds), Draws.pooled(recent)
-        return self._pooled[1]
-
-    @property
-    def found_arms(self) -> bool:
-        """Whether any tail was seen to bend away from the mixture."""
-        return self._armless is not None
-
-    def run(self, patience: int = _MOST_ROUNDS) -> None:
-        """Iterate until the misfit meets the aim or stalls, or for `patience` poor rounds."""
-        best_progress, stale, stalls, may_split = -math.inf, 0, 0, True
-        while len(self.rounds) < _MOST_ROUNDS and patience and stale < _STALE_ROUNDS:
-            previous_misfit = self.misfit
-            previous_mass = self.rounds[-1].log_mass if self.rounds else math.nan
-            informative, latest = self.step(), self.rounds[-1]
-            if not latest.effective_size or self._has_run_away():
-                self.settled = False
-                return
-            if not informative:
-                progress = latest.log_mass + 2 * math.log(latest.effective_size)
-                stale = 0 if progress > best_progress + 0.3 else stale + 1
-                best_progress, patience = max(best_progress, progress), patience - 1
-                continue
-            steady = abs(latest.log_mass - previous_mass) < 0.02 + 3 / latest.effective_size**0.5
-            stalls = stalls + 1 if steady and self.misfit > 0.6 * previous_misfit else 0
-            stalled = stalls > (self.misfit > 1)  # a poor fit is measured poorly, so ask twice
-            self.settled = stalled or self.misfit < self.aims.misfit
-            lacking = len(self.mixture) < self.aims.fewest_charts
-            poor = (
-                self.misfit > POOR_MISFIT
-                and latest.effective_size < self.aims.ample_share * len(latest)
-            )
-            if may_split and (lacking or (stalled and poor)):
-                may_split = self._try_splitting(lacking)
-                if may_split:
-                    stalls = 0
-                    continue
-            if self.settled and self._add_arms():
-                stalls = 0
-            elif self.settled:
-                self._absorb_arms()
-                return
-
-    def step(self) -> bool:
-        """One round. Returns whether it told enough of every component for a full fit."""
-        by_chart = explore_charts(self.density, self.mixture, self._round_size(), self.rng)
-        self.rounds.append(Draws.joined(by_chart))
-        with one_blas_thread(), np.errstate(all="ignore"):
-            return bool(self.draws.effective_size) and self._learn(by_chart)
-
-    def _learn(self, by_chart: list[Draws]) -> bool:
-        mixture, draws, needed = self.mixture, self.draws, needed_size(self.mixture.dim)
-        self.misfit = misfit(mixture, self.rounds[-1])
-        is_exact = self.misfit < mixture_fit.EXACT
-        if is_exact and all(own.effective_size > len(own) / 4 for own in by_chart):
-            return True
-        curve_above = mixture_fit.curving_threshold(mixture, self.aims.curve_above)
-        pieces, components, informative = mixture_fit.pieces_of(mixture, draws), [], True
-        for old, piece, own in zip(mixture.components, pieces, by_chart, strict=True):
-            telling = (
-                own.effective_size > _SETTLING_SHARE * len(own) and piece.effective_size > needed
-            )
-            informative &= telling or piece.log_mass < draws.log_mass - 7
-            if not telling or piece.effective_size < mixture_fit.TELLING_SHARE * len(own):
-                piece = mixture_fit.tempered(own)
-            components.append(
-                mixture_fit.fit_component(old, piece, curve_above) if len(piece) else old
-            )
-        self.mixture = mixture_fit.weighed(components, pieces)
-        if len(mixture) > self.aims.fewest_charts:
-            self.mixture = mixture_fit.pruned(self.mixture, draws)
-        return informative
-
-    def _has_run_away(self) -> bool:
-        """An improper density draws the mixture outwards, until float64 can hold no more."""
-        for component in self.mixture.components:
-            spreads = np.abs(component.frame).max(axis=1)
-            thinness = np.abs(component.inverse_frame * spreads).max()
-            if not (spreads.max() < RUNAWAY and thinness < _THINNEST):
-                return True
-        return False
-
-    def _try_splitting(self, forced: bool) -> bool:
-        draws, grown = self.draws, self.mixture
-        affordable = draws.effective_size / (2 * needed_size(grown.dim))
-        most = self.aims.fewest_charts if forced else int(min(self.aims.most_charts, affordable))
-        to_beat = math.inf if forced else 0.7 * misfit(self.mixture, draws)
-        for _ in range(2):  # a ring gains little from one cut, and much from two
-            if len(grown) >= most:
-                break
-            self.density.budget.require()
-            grown = mixture_fit.split(grown, draws, most)
-            rival = mixture_fit.refit(grown, draws, self.aims.curve_above)
-            if misfit(rival, draws) < to_beat:
-                self.unsplit, self.mixture = self.unsplit or self.mixture, rival
-                return True
-        return False
-
-    def _add_arms(self) -> bool:
-        """Give a component to each tail that bends away from the mixture; say if there was any."""
-        room = min(self.aims.most_charts - len(self.mixture), _MOST_NEW_ARMS)
-        is_affordable = self.density.budget.evaluations_left > 4 * self._round_size()
-        matters = self.aims.negligible_mass < 1 and self.misfit > mixture_fit.EXACT
-        if not (room > 0 and is_affordable and matters and self._arm_searches < _MOST_ARM_SEARCHES):
-            return False
-        self._arm_searches += 1
-        transport = exploring(self.mixture)
-        arms = missed_arms(self.density, transport, self.draws, self.aims.negligible_mass)[:room]
-        if arms:
-            self._armless = self._armless or self.mixture
-            self.mixture = Mixture.of(
-                [*self.mixture.components, *(arm.gaussian for arm in arms)],
-                np.append(self.mixture.log_masses, np.log([arm.mass for arm in arms])),
-            )
-            # The earlier rounds never went there, and would dilute what the next ones find.
-            self.settled, self._first_pooled = False, len(self.rounds)
-        return bool(arms)
-
-    def _absorb_arms(self) -> None:
-        """Now that there are draws of the arms, the earlier components may bend to follow them."""
-        if self._armless is None or len(self._armless) >= len(self.mixture):
-            return
-        with one_blas_thread():
-            rival = mixture_fit.refit(self._armless, self.draws, self.aims.curve_above)
-        before, after = (misfit(mixture, self.draws) for mixture in (self.mixture, rival))
-        fits = after < max(2 * before, POOR_MISFIT / 3)
-        if fits and self.missed_by(exploring(rival)) < self.aims.negligible_mass:
-            self.mixture, self.misfit = rival, max(self.misfit, after)
-
-    def missed_by(self, transport: Transport) -> float:
-        """The share of the draws that a short run of `transport` might not reach."""
-        return transport.missed_mass(self.draws.thinned(8192), self.draws.log_mass, _RARE_WEIGHT)
-
-    def _round_size(self) -> int:
-        dim, charts = self.mixture.dim, len(self.mixture)
-        if is_costly(self.density):
-            wanted = max(256, charts * max(128, 8 * dim * (dim + 3) // 2))
+    @classmethod
+    def of(cls, goal: Goal, method: Method, density: LogDensity) -> "Aims":
+        """A closer fit is worth having only if the estimate will take many points."""
+        tol = 1e-8 if goal.n else goal.tightest
+        if is_costly(density):  # rounds are dear, and arithmetic is not
+            variance, curve_above = np.clip(30 * tol, 0.02 * bool(goal.n), 0.5), 1e-4
         else:
-            wanted = max(4096, charts * max(512, min(8 * dim * (dim + 3), 64 * dim + 6000)))
-        wanted = min(
-            wanted,
-            2**16,
-            max(2**21 // dim, 2**14),
-            max(self.density.budget.evaluations_left / 3, 32),
+            variance = curve_above = min(0.1, 10 * tol)
+        # However far away a share m of the mass lies, it moves a mean by at most √m of its sd.
+        negligible = max(math.log(tol**2 / 10), mixture_fit.NEGLIGIBLE_LOG_MASS)
+        curve_above = curve_above if method.curved else math.inf
+        return cls(
+            variance,
+            curve_above,
+            (1 if is_costly(density) else 10) / tol**2,
+            negligible,
+            method.charts,
         )
-        return 2 ** round(math.log2(wanted))
 
 
-def exploring(mixture: Mixture, cuts: np.ndarray | None = None) -> Transport:
-    """The components under heavy-tailed bases."""
-    return Transport.over(mixture, [exploring_base(mixture.dim)] * len(mixture), cuts)
+class Adapted(NamedTuple):
+    """A mixture, and how the one before it did on a round that it was not fitted to."""
+
+    mixture: Mixture
+    variance: float = math.inf
+    merit: float = -math.inf  # the log of the mass found times the effective share
+    settled: bool = False
 
 
-def explore_charts(
-    density: LogDensity, mixture: Mixture, n: int, rng: np.random.Generator
-) -> list[Draws]:
-    """About `n` points in all from heavy-tailed versions of the components, one batch for each."""
-    return sample_charts(density, exploring(mixture), n, rng)
+def adapt(pool: Pool, mixture: Mixture, aims: Aims, patience: int = 1) -> Iterator[Adapted]:
+    """The mixture after each round, until it settles or `patience` poor rounds bring no gain."""
+    last, last_mass, best_merit = Adapted(mixture), math.nan, -math.inf
+    idle, stalls, share, is_telling, may_split = 0, 0, 1.0, False, aims.components is None
+    for _ in range(_MOST_ROUNDS):
+        is_rough = is_telling and last.variance > 1  # a richer fit needs more points
+        size = round_size(pool.density, mixture, aims.points / share / 16 if is_rough else 0)
+        by_stratum = pool.sample(exploring(mixture), size)
+        latest = Draws.joined(by_stratum)
+        if not (latest.effective_size and pool.draws.effective_size):
+            return
+        variance, share = log_weight_variance(mixture, latest), latest.effective_size / len(latest)
+        if variance > EXACT or any(own.effective_size < len(own) / 4 for own in by_stratum):
+            mixture = _learned(mixture, by_stratum, pool.draws, aims)
+        if has_run_away(mixture):
+            return
+        is_telling = pool.draws.effective_size > mixture_fit.telling_size(mixture.dim, size) / 2
+        is_steady = abs(latest.log_mass - last_mass) < 0.02 + 3 / latest.effective_size**0.5
+        stalls = stalls + 1 if is_telling and is_steady and variance > 0.6 * last.variance else 0
+        has_stalled = stalls > (variance > 1)  # a poor fit is measured poorly, so ask twice
+        settled = has_stalled or (is_telling and variance < aims.variance)
+        last = Adapted(mixture, variance, latest.log_mass + math.log(share), settled)
+        idle = 0 if is_telling or last.merit > best_merit + 0.3 else idle + 1
+        last_mass, best_merit = latest.log_mass, max(best_merit, last.merit)
+        yield last
+        if has_stalled and may_split and variance > 0.3 and aims.points / share > 30 * size:
+            if (grown := better_split(mixture, pool, aims)) is None:
+                return
+            mixture, stalls = grown, 0
+        elif settled or idle > patience:
+            return
 
 
-def sample_charts(
-    density: LogDensity, transport: Transport, n: int, rng: np.random.Generator
-) -> list[Draws]:
-    """The weighted points of one replicate, chart by chart."""
-    n, seed = max(n, transport.fewest_points), int(rng.integers(2**62))
-    mapped = [
-        transport.push(k, cube_points("sobol", transport.dim, 0, n >> chart.depth, [(seed, k)])[0])
-        for k, chart in enumerate(transport.charts)
-    ]
-    log_density = density.log_prob(np.concatenate([m.points for m in mapped]))
-    by_chart = np.split(log_density, np.cumsum([len(m.points) for m in mapped])[:-1])
-    return [
-        Draws(m.points, values, m.log_weights(values) - math.log(n))
-        for m, values in zip(mapped, by_chart, strict=True)
-    ]
+def better_split(mixture: Mixture, pool: Pool, aims: Aims) -> Mixture | None:
+    """A mixture of more components that fits the pool clearly better, if there is one."""
+    draws, grown = pool.draws, mixture
+    most = int(min(mixture_fit.MANY_COMPONENTS, draws.effective_size / needed_size(grown.dim) / 2))
+    to_beat = 0.7 * log_weight_variance(mixture, draws)
+    for _ in range(2):  # a ring gains little from one cut, and much from two
+        if len(grown) >= most:
+            break
+        pool.density.budget.require()
+        grown = mixture_fit.split(grown, draws, most)
+        rival = mixture_fit.refit(grown, draws, aims.curve_above)
+        if log_weight_variance(rival, draws) < to_beat:
+            return rival
+    return None
+
+
+def round_size(density: LogDensity, mixture: Mixture, worthwhile: float = 0) -> int:
+    """A power of two that gives each component of any weight enough points to be fitted to.
+
+    It is up to eight times that, if so many are `worthwhile`.
+    """
+    dim, shares = mixture.dim, np.exp(mixture.log_masses / 3)
+    count = shares.sum() / shares.max()
+    if is_costly(density):
+        wanted = max(256, count * max(64, 4 * dim * (dim + 3)))
+    else:
+        each = 512 if len(mixture) <= mixture_fit.MANY_COMPONENTS else 64
+        wanted = max(4096, count * max(each, min(8 * dim * (dim + 3), 64 * dim + 6000)))
+    wanted = np.clip(worthwhile, wanted, 8 * wanted)
+    affordable = max(density.budget.evaluations_left / 3, 32)
+    return 2 ** round(math.log2(min(wanted, 2**16, max(2**21 // dim, 2**14), affordable)))
+
+
+def has_run_away(mixture: Mixture) -> bool:
+    """An improper density draws the mixture outwards, until float64 can hold no more."""
+    for component in mixture.components:
+        spreads = np.abs(component.factor).max(axis=1)
+        thinness = np.abs(component.inverse_factor * spreads).max()
+        if not (spreads.max() < RUNAWAY and thinness < _THINNEST):
+            return True
+    return False
+
+
+def _learned(mixture: Mixture, by_stratum: list[Draws], draws: Draws, aims: Aims) -> Mixture:
+    """The refit, in which a component whose own points say too little takes a tempered step."""
+    parts = mixture_fit.parts_of(mixture, draws)
+    for index, (part, own) in enumerate(zip(parts, by_stratum, strict=True)):
+        is_poor = part.effective_size < mixture_fit.telling_size(mixture.dim, len(own))
+        if is_poor and np.isfinite(own.log_weights).any():
+            parts[index] = mixture_fit.tempered(own)
+    mixture = mixture_fit.refit(mixture, draws, aims.curve_above, parts=parts)
+    return mixture if aims.components else mixture_fit.pruned(mixture, draws)

@@ -9,17 +9,26 @@ from flowqmc.maps.triangular import feature_count
 
 STEP_LENGTHS = (1.0, 0.4, 0.1)
 
-_MOST_COUPLINGS = 600  # beyond this, the linear terms stay as the frame has them
+_MOST_COUPLINGS = 600  # beyond this, the linear terms stay as the whitening has them
 _LIKELIHOOD_STEPS = 12
+_BEND_PRECISION = 100.0
 _MEAN_LOG_ABS_NORMAL = -0.635
 
 
 class Form(NamedTuple):
-    """Which terms are fitted. Unless `bent`, drivers act linearly on the mean and the log scale."""
+    """Which terms are fitted.
+
+    Attributes:
+        bent: drivers act through splines; otherwise linearly, on the mean and the log scale.
+        parents: for each coordinate, the drivers that act on it; by default, all before it.
+        oblique: the drivers' directions are fitted too.
+    """
 
     drivers: int = 0
     skewed: bool = False
     bent: bool = False
+    parents: tuple[tuple[int, ...], ...] | None = None
+    oblique: bool = False
 
 
 class Columns(NamedTuple):
@@ -33,12 +42,11 @@ class Columns(NamedTuple):
     def of(cls, i: int, dim: int, form: Form) -> "Columns":
         """Those of coordinate `i`."""
         coupled = i if dim * (dim - 1) // 2 <= _MOST_COUPLINGS else min(i, form.drivers)
-        drivers = min(i, form.drivers)
-        if form.bent and i:
-            return cls(np.arange(coupled), *[np.arange(feature_count(drivers))] * 2)
-        return cls(
-            np.arange(coupled), np.array([0, *map(feature_count, range(drivers))]), np.arange(0)
-        )
+        parents = range(form.drivers) if form.parents is None else form.parents[i]
+        blocks = [range(feature_count(j), feature_count(j + 1)) for j in parents if j < i]
+        if form.bent and blocks:
+            return cls(np.arange(coupled), *[np.concatenate([[0], *blocks])] * 2)
+        return cls(np.arange(coupled), np.array([0, *(block[0] for block in blocks)]), np.arange(0))
 
 
 @dataclass(frozen=True)
@@ -96,25 +104,38 @@ class Conditional:
         return terms, derivatives, kind
 
     def most_likely(self, weights: np.ndarray) -> np.ndarray:
-        """The θ of maximum likelihood, by Fisher scoring."""
+        """The θ of maximum likelihood, by Fisher scoring.
+
+        Bends in the log scale have a prior, or they would shrink the scale onto the last point.
+        """
         theta = self._start(weights)
-        best = weights @ self.log_prob(theta)
+        precisions = np.zeros_like(theta)
+        self.split(precisions)[1][self._is_bend] = _BEND_PRECISION * (weights @ weights)
+
+        def objective(theta: np.ndarray) -> float:
+            return float(weights @ self.log_prob(theta) - precisions @ theta**2 / 2)
+
+        best = objective(theta)
         for _ in range(_LIKELIHOOD_STEPS):
             terms, derivatives, kind = self.score_factors(theta)
-            gradient = (terms * derivatives[kind]) @ weights
+            gradient = (terms * derivatives[kind]) @ weights - precisions * theta
             products = (derivatives * weights) @ derivatives.T
-            step = damped_solve(
-                (terms * weights) @ terms.T * products[np.ix_(kind, kind)], gradient
-            )
+            information = (terms * weights) @ terms.T * products[np.ix_(kind, kind)]
+            step = damped_solve(information + np.diag(precisions), gradient)
             if not step @ gradient > 5e-4:
                 break
             for length in STEP_LENGTHS:
-                if (value := weights @ self.log_prob(theta + length * step)) > best:
+                if (value := objective(theta + length * step)) > best:
                     theta, best = theta + length * step, value
                     break
             else:
                 break
         return theta
+
+    @property
+    def _is_bend(self) -> np.ndarray:
+        linear = [0, *map(feature_count, range(len(self.columns.coupling)))]
+        return ~np.isin(self.columns.log_scale, linear)
 
     def _start(self, weights: np.ndarray) -> np.ndarray:
         """Alternating least squares, since scoring would creep across the decades of a funnel."""

@@ -1,10 +1,10 @@
-"""The top of one peak, and a Gaussian that fits it."""
+"""One mode, and the Gaussian that fits the density there."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from flowqmc.fitting.climb import Climbers, climb
+from flowqmc.fitting.ascent import ascend, axis_factors
 from flowqmc.maps.box import LOG_ROOT_TWO_PI
 from flowqmc.maps.triangular import Triangular
 from flowqmc.targets.density import LogDensity
@@ -13,10 +13,18 @@ _STEP = 0.5  # in standard deviations: wide enough to see past rounding and smal
 
 
 class Peak(NamedTuple):
-    """A local maximum of the log density, with Laplace's approximation there."""
+    """A local maximum of the log density, with Laplace's approximation there.
+
+    Attributes:
+        is_regular: its curvature is well defined. On a ridge or in a funnel, every ascent ends at
+            another such point, and the Gaussian is a poor guide.
+        on_wall: the density is zero close by.
+    """
 
     gaussian: Triangular
     height: float
+    is_regular: bool = True
+    on_wall: bool = False
 
     @property
     def log_mass(self) -> float:
@@ -25,46 +33,35 @@ class Peak(NamedTuple):
         return self.height + float(self.gaussian.log_volume) + dim * LOG_ROOT_TWO_PI
 
 
-def summit(density: LogDensity, point: np.ndarray, height: float) -> Peak:
-    """Finish a climb by Newton's method, whatever the scales of the coordinates."""
-    frame, gain = np.eye(density.dim), np.inf
+def laplace(density: LogDensity, point: np.ndarray, height: float) -> Peak:
+    """Finish an ascent by Newton's method, whatever the scales of the coordinates."""
+    points, heights = point[None], np.array([height])
+    factor, gain, on_wall = np.eye(density.dim), np.inf, False
     for _ in range(6):
         if gain > 100:
-            frame = np.diag(_axis_scales(density, point, height))
-        curvatures, axes = np.linalg.eigh(_curvature(density, point, height, frame))
-        frame = frame @ axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-3))
-        top = climb(density, Climbers(point[None], np.array([height]), frame[None]), 20)
-        gain, point, height = top.heights[0] - height, top.points[0], float(top.heights[0])
-        if gain < 0.05 and np.all((curvatures > 0.3) & (curvatures < 3)):
+            factor = axis_factors(density, points, heights)[0]
+        matrix = _curvature(density, points[0], heights[0], factor)
+        on_wall = not np.isfinite(matrix).all()
+        curvatures, axes = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, np.eye(len(point))))
+        factor = factor @ axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-3))
+        top = ascend(density, points, heights, factor[None], 20)
+        gain, points, heights = top.heights[0] - heights[0], top.points, top.heights
+        if gain < 0.05 and (on_wall or np.all((curvatures > 0.3) & (curvatures < 3))):
             break
-    return Peak(Triangular.affine(point, frame), height)
-
-
-def _axis_scales(density: LogDensity, point: np.ndarray, height: float) -> np.ndarray:
-    """Along each axis, the distance over which the log density bends by about one half."""
-    scales, pending = np.full(density.dim, 0.3), np.arange(density.dim)
-    rounding = 1e-12 * abs(height)
-    for _ in range(14):
-        offsets = np.diag(scales)[pending]
-        sides = density.log_prob(point + np.vstack([offsets, -offsets])).reshape(2, -1)
-        # At the edge of the support, the side that is left has to tell.
-        mean = np.where(np.isfinite(sides).all(axis=0), sides.mean(axis=0), sides.max(axis=0))
-        bend = np.abs(height - mean) / max(1.0, rounding)
-        factor = np.sqrt(0.5 / np.maximum(bend, 1e-300)).clip(1e-3, 30)
-        scales[pending] *= np.where(np.isfinite(bend), factor, 0.2)
-        if not len(pending := pending[(bend < 0.1) | (bend > 2.5)]):
-            break
-    return np.maximum(scales, 1e-14 * np.abs(point))
+    # Around a true peak the density has fallen, but not vanished, two widths out on every axis.
+    falls = heights - density.log_prob(points + 2 * np.vstack([factor.T, -factor.T]))
+    is_regular = not on_wall and bool(np.all((falls > 0.3) & (falls < 100)))
+    return Peak(Triangular.affine(points[0], factor), float(heights[0]), is_regular, on_wall)
 
 
 def _curvature(
-    density: LogDensity, point: np.ndarray, height: float, frame: np.ndarray
+    density: LogDensity, point: np.ndarray, height: float, factor: np.ndarray
 ) -> np.ndarray:
-    """Minus the Hessian in the frame's coordinates; the identity where it cannot be measured."""
-    dim, offsets = density.dim, _STEP * frame.T
+    """Minus the Hessian in whitened coordinates; not finite where it cannot be measured."""
+    dim, offsets = density.dim, _STEP * factor.T
     if density.differentiable:
         heights, gradients = density.gradient(point + np.vstack([offsets, -offsets]))
-        matrix = (gradients[dim:] - gradients[:dim]) @ frame / (2 * _STEP)
+        matrix = (gradients[dim:] - gradients[:dim]) @ factor / (2 * _STEP)
         # A wall or a step is invisible to gradients, so the heights have to agree with them.
         bends = (2 * height - heights[:dim] - heights[dim:]) / _STEP**2
         if np.isfinite(matrix).all() and np.allclose(np.diag(matrix), bends, rtol=2, atol=0.1):
@@ -73,7 +70,7 @@ def _curvature(
     offsets = np.vstack([offsets, offsets[first] + offsets[second]])
     sides = density.log_prob(point + np.vstack([offsets, -offsets])).reshape(2, -1)
     bends = (2 * height - sides.sum(axis=0)) / _STEP**2
-    bends[np.isinf(bends)] = np.nan
+    bends[bends > 1e6] = np.nan  # some write a huge negative number for zero
     matrix = np.diag(bends[:dim])
     matrix[first, second] = matrix[second, first] = (bends[dim:] - bends[first] - bends[second]) / 2
-    return np.where(np.isfinite(matrix), matrix, np.eye(dim))
+    return matrix

@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import optimize, special
 
+from flowqmc.fitting.mixture_fit import MANY_COMPONENTS, parts_of
 from flowqmc.maps.base import Base, BaseName
 from flowqmc.maps.draws import Draws
+from flowqmc.maps.mixture import Mixture
 from flowqmc.maps.transport import Transport
 from flowqmc.maps.triangular import standard_log_prob
 from flowqmc.weights import from_logs, log_sum_exp
@@ -17,24 +19,31 @@ _POWER_PAST_CEILING = 1.0
 
 
 def fitted_bases(transport: Transport, draws: Draws, kind: BaseName, size: int) -> list[Base]:
-    """For each chart, the base under which the weights of `draws` are the least often large.
+    """For each stratum, the base under which the weights of `draws` are the least often large.
 
     It is fitted to at most `size` of them.
     """
+    if len(transport.strata) > 2 * MANY_COMPONENTS:
+        return [exploring_base(transport.dim)] * len(transport.strata)
     bases = []
-    for index, log_share in enumerate(transport.mixture.log_responsibilities(draws.points)):
-        piece = draws.times(log_share).thinned(size)
-        latent, log_jacobian = transport.pull(index, piece.points)
-        piece = Draws(latent, piece.log_density + log_jacobian - piece.log_mass, piece.log_weights)
-        piece = piece.take(np.isfinite(piece.log_density) & (np.abs(latent) < 1e6).all(axis=1))
-        surprises = piece.log_density - standard_log_prob(piece.points)
-        if len(piece) < 4 * transport.dim:
+    for index, part in enumerate(parts_of(transport.mixture, draws)):
+        part = part.thinned(size)
+        latent, log_jacobian = transport.pull(index, part.points)
+        part = Draws(latent, part.log_density + log_jacobian - part.log_mass, part.log_weights)
+        part = part.take(np.isfinite(part.log_density) & (np.abs(latent) < 1e6).all(axis=1))
+        log_weights = part.log_density - standard_log_prob(part.points)
+        if part.effective_size < 4 * transport.dim:
             bases.append(exploring_base(transport.dim))
-        elif kind == "normal" and np.ptp(surprises) < _EXACT:
+        elif kind == "normal" and np.ptp(log_weights) < _EXACT:
             bases.append(Base.standard(kind, transport.dim))
         else:
-            bases.append(_lightest_tailed(piece, kind))
+            bases.append(_lightest_tailed(part, kind))
     return bases
+
+
+def exploring(mixture: Mixture, shares: np.ndarray | None = None) -> Transport:
+    """The components under heavy-tailed bases."""
+    return Transport.over(mixture, [exploring_base(mixture.dim)] * len(mixture), shares)
 
 
 def exploring_base(dim: int) -> Base:
@@ -47,29 +56,29 @@ def far_base(dim: int) -> Base:
     return Base("normal", np.full(dim, 1 + 1.2 / max(dim, 4)), 1.1 * exploring_base(dim).tail)
 
 
-def _lightest_tailed(piece: Draws, kind: BaseName) -> Base:
-    """Minimise the mean over `piece` of a high power of w = density / base.
+def _lightest_tailed(part: Draws, kind: BaseName) -> Base:
+    """Minimise the mean over `part` of a high power of w = density / base.
 
-    The power falls past a ceiling: a speck of mass that is out of reach does no more harm for being
+    The power falls past a ceiling: a little mass that is out of reach does no more harm for being
     further out, and must not ruin the base for all the rest.
     """
-    dim = piece.points.shape[1]
+    dim = part.points.shape[1]
 
     def base(parameters: np.ndarray) -> Base:
         return Base(kind, np.exp(parameters[0]), np.sqrt(parameters[1]))
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         parameters, step, drop = flat.reshape(2, dim), 1e-6, _POWER - _POWER_PAST_CEILING
-        here = base(parameters).log_densities(piece.points)
-        over = piece.log_density - here.sum(axis=1) - _LOG_CEILING
+        here = base(parameters).log_densities(part.points)
+        over = part.log_density - here.sum(axis=1) - _LOG_CEILING
         # Far past the ceiling even a small power would take over, so there it acts on log w.
         tamed = np.where(over > 0, np.log1p(np.abs(over)), over)
-        log_terms = piece.log_weights + _POWER * tamed - drop * np.logaddexp(0, tamed)
+        log_terms = part.log_weights + _POWER * tamed - drop * np.logaddexp(0, tamed)
         slopes = (_POWER - drop * special.expit(tamed)) / (1 + np.maximum(over, 0))
         shares = from_logs(log_terms) * slopes
         # The directions are independent, so one difference gives the derivatives of them all.
         moved = (base(parameters + step * unit[:, None]) for unit in np.eye(2))
-        gradient = [shares @ (here - other.log_densities(piece.points)) for other in moved]
+        gradient = [shares @ (here - other.log_densities(part.points)) for other in moved]
         return float(log_sum_exp(log_terms)), np.concatenate(gradient) / step
 
     found = optimize.minimize(

@@ -1,1 +1,1 @@
-"""Fitting a transport and integrating with it: the ladder, the stop rule and the result."""
+"""Fitting a transport and integrating with it: arguments in, and a result out."""

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from flowqmc.budget import Budget
 from flowqmc.checks import check_count
 from flowqmc.errors import BudgetError
-from flowqmc.integration.method import Method
-from flowqmc.integration.scouting import Samples
+from flowqmc.fitting.method import Method
+from flowqmc.fitting.problem import Samples
+from flowqmc.fitting.search import SEARCH_FACTORS, Search
 from flowqmc.targets.samples import read_samples
 from flowqmc.targets.target import Target
 
@@ -18,7 +19,7 @@ _FEWEST_EVALUATIONS = 256
 _DRAWS_FROM_A_FLOW = 8192
 
 
-def check_problem(target: Target, method: Method | None, seed: int) -> None:
+def check_problem(target: Target, method: Method | None, search: Search, seed: int) -> None:
     """Raise unless each is of the right kind."""
     if not isinstance(target, Target):
         raise TypeError(
@@ -27,6 +28,13 @@ def check_problem(target: Target, method: Method | None, seed: int) -> None:
         )
     if not isinstance(method, Method | None):
         raise TypeError(f"method must be a Method, got {method!r}")
+    if isinstance(search, float) and search.is_integer():
+        search = int(search)
+    if not isinstance(search, str):
+        check_count("search", search, _FEWEST_EVALUATIONS)
+    elif search not in SEARCH_FACTORS:
+        names = ", ".join(map(repr, SEARCH_FACTORS))
+        raise ValueError(f"search must be {names} or a number of evaluations; got {search!r}")
     check_count("seed", seed, 0)
 
 

@@ -17,10 +17,10 @@ import numpy as np
 
 from flowqmc.errors import CheckpointError
 from flowqmc.estimation.run import Extension, Run
-from flowqmc.integration.method import Method
+from flowqmc.estimation.verdict import Level
+from flowqmc.fitting.method import Method
 from flowqmc.integration.snapshot import Snapshot
-from flowqmc.integration.verdict import Level
-from flowqmc.maps.transport import Survey, Transport
+from flowqmc.maps.transport import Transport
 from flowqmc.storage import format as stored
 from flowqmc.storage.atomic import check_writable, remove_partial_files
 from flowqmc.storage.codec import digest
@@ -94,8 +94,8 @@ class Checkpointer:
 
     def resumed(
         self, f: Callable[[Any], Any] | None, given: Transport | None
-    ) -> tuple[Run, Survey, list[Level]] | None:
-        """The final run, its survey and its earlier errors, if the file has got that far."""
+    ) -> tuple[Run, list[Level]] | None:
+        """The final run and its earlier errors, if the file has got that far."""
         snapshot, density = self._state.snapshot, self._density
         transport = snapshot and (given or snapshot.transport)
         if snapshot is None or transport is None:
@@ -106,27 +106,31 @@ class Checkpointer:
         density.budget.max_evaluations += self._state.spent
         density.budget.granted += self._state.spent
         run.journal = density.journal
-        return run, snapshot.survey, snapshot.history
+        return run, snapshot.history
 
-    def begin(self, run: Run, survey: Survey) -> None:
+    def begin(self, run: Run) -> None:
         """Note that fitting is over. One that was cut short is left for a later call to finish."""
         run.journal = self._density.journal
-        if survey.settled and not self._density.budget.interrupted:
-            self._take_snapshot(run, survey, [])
+        if (
+            run.transport.report.settled
+            and run.transport.report.searched
+            and not self._density.budget.interrupted
+        ):
+            self._take_snapshot(run, [])
 
-    def end(self, run: Run, survey: Survey, history: list[Level]) -> None:
+    def end(self, run: Run, history: list[Level]) -> None:
         """Note that the call is over, so that the next one has a budget of its own."""
         snapshot = self._state.snapshot
         if snapshot is None:
             return
         if run.replicates > len(snapshot.run_state["sums"].weight):
             # Replicates that used up the budget lie off the path of doublings that a replay takes.
-            self._take_snapshot(run, survey, history[:-1])
+            self._take_snapshot(run, history[:-1])
         self._state.spent = max(self._state.spent, self._density.budget.evaluations)
         self._unsaved = True
 
-    def _take_snapshot(self, run: Run, survey: Survey, history: list[Level]) -> None:
-        if self._path is None or (snapshot := Snapshot.of(run, survey, history)) is None:
+    def _take_snapshot(self, run: Run, history: list[Level]) -> None:
+        if self._path is None or (snapshot := Snapshot.of(run, history)) is None:
             return
         if self._settings.get("transport") is not None:
             snapshot = replace(snapshot, transport=None)

@@ -49,8 +49,11 @@ def to_json(result: "Result") -> dict[str, Any]:
     """The estimates and diagnostics as strict JSON, in which what is not finite is null."""
     names = result.layout.names
     estimates = ("mean", "stderr", "integral", "integral_stderr")
-    scalars = ("log_evidence", "log_evidence_stderr", "reliable", "stop_reason", "n_evaluations")
-    record = {name: getattr(result, name) for name in (*scalars, "seed", *estimates)}
+    scalars = ("log_evidence", "log_evidence_stderr", "reliable", "converged", "stop_reason")
+    record = {
+        name: getattr(result, name)
+        for name in (*scalars, "n_evaluations", "seed", *estimates, "modes")
+    }
     record["names"] = names
     return _plain(record | {"diagnostics": dataclasses.asdict(result.diagnostics)})
 

@@ -1,42 +1,43 @@
-"""The two entry points: `integrate` and `fit_transport`."""
+"""The entry points: `integrate`, `probability` and `fit_transport`."""
 
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, TypeVar
+from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowqmc.budget import Budget, OutOfBudget
+from flowqmc.budget import Budget
 from flowqmc.checks import check_count
-from flowqmc.errors import BudgetError, DensityError, UnreliableResultWarning
-from flowqmc.estimation.first_look import look_at_outputs
+from flowqmc.errors import DensityError, UnreliableResultWarning
+from flowqmc.estimation.goal import DEFAULT_REPLICATES, Goal
 from flowqmc.estimation.run import Run
+from flowqmc.estimation.stopping import StopReason, run_to_goal
+from flowqmc.estimation.verdict import Level, diagnose, has_collapsed
 from flowqmc.execution import Workers, one_blas_thread, running_on
+from flowqmc.fitting.loop import fit
+from flowqmc.fitting.method import Method
+from flowqmc.fitting.problem import Problem, Samples
+from flowqmc.fitting.rare import Exceedance
+from flowqmc.fitting.report import checked
+from flowqmc.fitting.search import Search
 from flowqmc.integration.arguments import budget_of, check_problem, draws_of_flow, known_draws
 from flowqmc.integration.checkpoint import Checkpointer
-from flowqmc.integration.goal import DEFAULT_REPLICATES, Goal
-from flowqmc.integration.ladder import FINAL_STREAM, Ladder
-from flowqmc.integration.method import Method
 from flowqmc.integration.result import Result
-from flowqmc.integration.scouting import Samples, Scout
-from flowqmc.integration.stopping import StopReason, first_size, run_to_goal
-from flowqmc.integration.verdict import Level, diagnose, tolerable_loss
-from flowqmc.maps.transport import Survey, Transport
+from flowqmc.maps.transport import Transport
 from flowqmc.progress import Progress
 from flowqmc.targets.batches import check_workers
 from flowqmc.targets.density import Density
 from flowqmc.targets.target import Target
-from flowqmc.weights import log_sum_exp
-
-Value = TypeVar("Value")
+from flowqmc.weights import from_logs, log_sum_exp
 
 _MOST_REPLICATES = 4096
 _FULL_EFFORT_N = 8192
-_SET_UP_SECONDS = 5.0
+_MOST_FITS = 3
 
 
 def integrate(
@@ -52,6 +53,7 @@ def integrate(
     weights: ArrayLike | None = None,
     transport: Any = None,
     method: Method | None = None,
+    search: Search = "normal",
     max_evaluations: int | None = None,
     max_seconds: float | None = None,
     executor: Workers = None,
@@ -75,6 +77,8 @@ def integrate(
         weights: the weights of `samples`.
         transport: a fitted `Transport`, used as it is; or a `Flow` to start from.
         method: expert choices for the fit.
+        search: how hard to look for modes: "quick", "normal", "thorough", or a number of
+            evaluations.
         max_evaluations: a limit on the evaluations of the density in this call, fitting included.
         max_seconds: a limit on the time of this call.
         executor: a `concurrent.futures.Executor`, a Dask client, or a number of local worker
@@ -99,34 +103,61 @@ def integrate(
     frozen = isinstance(transport, Transport)
     if frozen and not (samples is None and method is None):
         raise ValueError("a Transport is used as it is, so samples= and method= cannot go with it")
-    check_problem(target, method, seed)
+    check_problem(target, method, search, seed)
     if transport is not None and not frozen:
         samples = draws_of_flow(target, transport, samples, seed)
     known, given = known_draws(target, samples, weights), transport if frozen else None
     method, seed = method or Method(), int(seed)
     settings = {"seed": seed, "replicates": int(count), "samples": known, "transport": given}
+    settings["search"] = _as_text(search)
 
     with (
         _density(target, budget_of(max_evaluations, max_seconds), executor) as density,
         Checkpointer(checkpoint, "integrate", density, method, settings) as checkpointer,
         Progress(progress) as display,
     ):
-        if resumed := checkpointer.resumed(f, given):
-            run, survey, history = resumed
-        else:
-            scout, history = Scout(density, f, method, goal, seed), []
-            if frozen:
-                run, survey = _frozen_run(scout, transport, seed, count)
-            else:
-                run, survey = _fitted_run(scout, known, goal, seed, count, display)
-            checkpointer.begin(run, survey)
-        run.allow_for(tolerable_loss(survey, goal))
-        stop_reason, levels = run_to_goal(run, goal, display, replicates is None and n is None)
-        checkpointer.end(run, survey, history + levels)
-    result = _result(run, survey, stop_reason, history + levels, goal, seed)
+        problem = Problem(density, f, goal, method, search, _generator(seed, 0), display)
+        (run, history), stop_reason = checkpointer.resumed(f, given) or (None, []), "n"
+        while True:
+            if run is None or stop_reason is None:
+                run, history = _new_run(problem, given, known, run, seed, count), []
+                checkpointer.begin(run)
+            report = run.transport.report
+            may_refit = not frozen and report.settled and run.job.stream[-1] + 1 < _MOST_FITS
+            may_add = replicates is None and n is None
+            stop_reason, levels = run_to_goal(run, goal, display, may_add, may_refit)
+            if stop_reason is not None:
+                break
+        checkpointer.end(run, history + levels)
+    result = _result(run, stop_reason, history + levels, goal, seed)
     if not result.reliable:
-        warnings.warn(" ".join(result.diagnostics.reasons), UnreliableResultWarning, stacklevel=2)
+        level = 2 + isinstance(f, Exceedance)
+        warnings.warn(" ".join(result.diagnostics.reasons), UnreliableResultWarning, level)
     return result
+
+
+def probability(
+    target: Target,
+    g: Callable[[Any], Any],
+    above: float = 0.0,
+    rtol: float = 1e-2,
+    seed: int = 0,
+    **options: Any,
+) -> Result:
+    """Estimate P(g(x) > above) for a continuous `g`, as the `mean` of a result.
+
+    The values of `g` lead the way to the failure regions, however small and far they are.
+
+    Args:
+        g: maps one point to a number.
+        rtol: the standard error wanted, as a share of the probability.
+        options: as for `integrate`.
+    """
+    if not callable(g):
+        raise TypeError(f"g must be a function of one point, got {type(g).__name__}")
+    if not (isinstance(above, Real) and np.isfinite(float(above))):
+        raise ValueError(f"above must be a finite number, got {above!r}")
+    return integrate(target, Exceedance(g, float(above)), seed=seed, rtol=rtol, **options)
 
 
 def fit_transport(
@@ -136,6 +167,7 @@ def fit_transport(
     *,
     weights: ArrayLike | None = None,
     method: Method | None = None,
+    search: Search = "normal",
     max_evaluations: int | None = None,
     max_seconds: float | None = None,
     executor: Workers = None,
@@ -147,17 +179,19 @@ def fit_transport(
     This is the fitting half of `integrate`, with the same arguments, but it does not stop at the
     first map that is good enough for a tolerance.
     """
-    check_problem(target, method, seed)
+    check_problem(target, method, search, seed)
     known, goal = known_draws(target, samples, weights), Goal.of(None, None, _FULL_EFFORT_N)
-    method, settings = method or Method(), {"seed": int(seed), "samples": known}
+    method, settings = (
+        method or Method(),
+        {"seed": int(seed), "samples": known, "search": _as_text(search)},
+    )
     with (
         _density(target, budget_of(max_evaluations, max_seconds), executor) as density,
         Checkpointer(checkpoint, "fit_transport", density, method, settings),
         Progress(progress) as display,
     ):
-        scout = Scout(density, None, method, goal, seed)
-        ladder = _climbed(scout, known, goal, seed, DEFAULT_REPLICATES, 0.95, display)
-        return _set_up(density.budget, ladder.surveyed)
+        problem = Problem(density, None, goal, method, search, _generator(seed, 0), display)
+        return fit(problem, known, 0.97, (int(seed), 0), DEFAULT_REPLICATES).transport
 
 
 @contextmanager
@@ -172,86 +206,70 @@ def _density(target: Target, budget: Budget, executor: Workers) -> Iterator[Dens
             yield density
 
 
-def _set_up(budget: Budget, work: Callable[[], Value]) -> Value:
-    """Do what no estimate can be had without, even just after the deadline or a first Ctrl-C."""
-    try:
-        return budget.insist(work, _SET_UP_SECONDS)
-    except OutOfBudget as stop:
-        raise BudgetError(f"{stop.reason} is too small to examine the outputs; raise it") from None
+def _as_text(search: Search) -> str:
+    return search if isinstance(search, str) else str(int(search))
 
 
-def _climbed(
-    scout: Scout,
+def _generator(seed: int, fits: int) -> np.random.Generator:
+    return np.random.default_rng([int(seed), fits, 2])
+
+
+def _new_run(
+    problem: Problem,
+    given: Transport | None,
     known: Samples | None,
-    goal: Goal,
+    last: Run | None,
     seed: int,
     replicates: int,
-    share: float,
-    display: Progress,
-) -> Ladder:
-    """Explore, then climb, each on `share` of what is left of the budget."""
-    display.show("Finding the mass")
-    budget = scout.density.budget
-    scout.explore(known, share)
-    ladder = _set_up(budget, lambda: Ladder(scout, goal, seed, replicates, display))
-    first_n = first_size(scout.density, ladder.run.transport, goal, replicates)
-    with budget.phase(share):
-        ladder.climb(first_n)
-    return ladder
-
-
-def _fitted_run(
-    scout: Scout, known: Samples | None, goal: Goal, seed: int, replicates: int, display: Progress
-) -> tuple[Run, Survey]:
-    with scout.density.budget.reserving((goal.n or 0) * replicates):
-        ladder = _climbed(scout, known, goal, seed, replicates, 0.5, display)
-    budget = scout.density.budget
-    transport = _set_up(budget, ladder.surveyed)
-    # These points count if nothing was chosen by them, or if there can be no others.
-    if not ladder.compared or (ladder.run.n and (budget.interrupted or budget.seconds_left <= 0)):
-        return ladder.run, transport.survey
-    return ladder.new_run(transport, (seed, FINAL_STREAM), replicates), transport.survey
-
-
-def _frozen_run(
-    scout: Scout, transport: Transport, seed: int, replicates: int
-) -> tuple[Run, Survey]:
-    density, survey = scout.density, transport.survey
-    if transport.dim != density.dim or len(transport.cuts) != len(density.cuts):
-        raise ValueError(
-            f"the transport has {transport.dim} dimensions ({len(transport.cuts)} periodic), but "
-            f"the target has {density.dim} ({len(density.cuts)} periodic)"
+) -> Run:
+    """An empty run of the `given` map or a fitted one, which learns of what the `last` run met."""
+    density, fits = problem.density, 0 if last is None else last.job.stream[-1] + 1
+    if given is not None:
+        if given.dim != density.dim or len(given.cuts) != len(density.cuts):
+            raise ValueError(
+                f"the transport has {given.dim} dimensions ({len(given.cuts)} periodic), but "
+                f"the target has {density.dim} ({len(density.cuts)} periodic)"
+            )
+        return checked(problem, given, (seed, 0), replicates)
+    if last is not None:
+        problem = replace(problem, rng=_generator(seed, fits))
+        modes = last.transport.report.modes
+        centres = [] if modes is None else [gaussian.centre for gaussian in modes.components]
+        points = np.vstack(
+            [
+                last.tally.heaviest_point,
+                *centres[:64],
+                last.draws.resampled(192, problem.rng).points,
+            ]
         )
-    density.cuts = transport.cuts
-    integrand = _set_up(density.budget, lambda: scout.integrand(transport))
-    reference = _set_up(density.budget, lambda: look_at_outputs(density, integrand, transport))
-    # The mass of a plain integral moves with f, which the signature does not see.
-    if integrand.log_volume is not None or not density.has_fingerprint(survey.signature):
-        scout.survey(0.5)
-        found = scout.exploration
-        uncovered = found.uncovered_mass(transport)
-        survey = Survey(density.fingerprint, uncovered, searched=found.search.thorough)
-    return Run(density, integrand, transport, reference, (seed, FINAL_STREAM), replicates), survey
+        known = points, np.append(0.25, np.full(len(points) - 1, 0.75 / (len(points) - 1)))
+    with density.budget.reserving((problem.goal.n or 0) * replicates):
+        return fit(problem, known, 0.75, (seed, fits), replicates)
 
 
 def _result(
-    run: Run, survey: Survey, stop_reason: StopReason, history: list[Level], goal: Goal, seed: int
+    run: Run, stop_reason: StopReason, history: list[Level], goal: Goal, seed: int
 ) -> Result:
     if not run.kept:
         raise run.density.failure or DensityError(
             f"the density is zero at all {run.points} points of the map"
         )
-    sample, integrand = run.sample, run.job.integrand
+    sample, integrand, modes = run.sample, run.job.integrand, run.transport.report.modes
+    shares = np.empty(0) if modes is None else np.exp(modes.log_masses)
+    if modes is not None and integrand.log_volume is None:
+        owners = modes.most_responsible(sample.coordinates)[0]
+        shares = np.bincount(owners, from_logs(sample.log_weights), len(modes))
     return Result(
-        estimate=run.estimate,
+        estimate=run.estimate.without_error_bars() if has_collapsed(run) else run.estimate,
         layout=integrand.layout,
-        diagnostics=diagnose(run, survey, history, goal),
+        diagnostics=diagnose(run, history, goal),
         stop_reason=stop_reason,
         n_evaluations=run.density.budget.evaluations,
-        transport=replace(run.transport, survey=survey),
+        transport=run.transport,
         seed=seed,
         flat_points=sample.reported,
         point_layout=integrand.point_layout,
         log_weights=sample.log_weights - log_sum_exp(sample.log_weights),
         point_replicates=sample.replicate,
+        mode_shares=shares,
     )

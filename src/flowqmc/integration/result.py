@@ -12,9 +12,9 @@ from scipy import special
 
 from flowqmc.checks import check_count
 from flowqmc.estimation.estimate import STEP_POINTS, Estimate
-from flowqmc.integration.stopping import StopReason
+from flowqmc.estimation.stopping import StopReason
+from flowqmc.estimation.verdict import Diagnostics
 from flowqmc.integration.summary import as_html, as_text
-from flowqmc.integration.verdict import Diagnostics
 from flowqmc.maps.transport import Transport
 from flowqmc.storage.format import Saveable
 from flowqmc.targets.outputs import Layout
@@ -22,6 +22,13 @@ from flowqmc.weights import from_logs, systematic_resample, weighted_quantile
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class Mode(NamedTuple):
+    """A local maximum of the density, shaped like a point, and its share of the mass."""
+
+    location: Any
+    share: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +57,7 @@ class Result(Saveable):
     point_layout: Layout
     log_weights: np.ndarray
     point_replicates: np.ndarray
+    mode_shares: np.ndarray
 
     @property
     def mean(self) -> Any:
@@ -95,6 +103,18 @@ class Result(Saveable):
     def reliable(self) -> bool:
         """Whether every check passed; if not, `diagnostics.reasons` says why."""
         return not self.diagnostics.reasons
+
+    @property
+    def converged(self) -> bool:
+        """Whether the result is reliable, and met the tolerance or had all of its `n` points."""
+        return self.reliable and self.stop_reason in ("tolerance", "n")
+
+    @property
+    def modes(self) -> list[Mode]:
+        """The modes that the search found and that hold any mass, the heaviest first."""
+        points, shares = self.transport.report.mode_points, self.mode_shares
+        rows = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+        return [Mode(self.point_layout.unflatten(points[i]), float(shares[i])) for i in rows]
 
     def error_interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """A confidence interval (lower, upper) for the integration error of `mean`."""
@@ -142,7 +162,10 @@ class Result(Saveable):
                 levels = np.clip(q[index] + 2 * width * np.array([-1, 1]), 0, 1)
                 ends = weighted_quantile(self.flat_points[:, column], weights, levels)
                 errors[(*index, column)] = (ends[1] - ends[0]) / 4
-        return self.point_layout.unflatten(errors)
+        # The sample of a collapsed run says nothing of its own errors either.
+        return self.point_layout.unflatten(
+            np.where(self.log_evidence_stderr < math.inf, errors, math.inf)
+        )
 
     def credible_interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The central interval (lower, upper) that holds `level` of each marginal's mass."""

@@ -1,7 +1,7 @@
 """A run whose map is final, in a form that can be saved and taken up again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from flowqmc.errors import DensityError
 from flowqmc.estimation.run import Run
 from flowqmc.estimation.tasks import Reference
-from flowqmc.integration.verdict import Level
-from flowqmc.maps.transport import Survey, Transport
+from flowqmc.estimation.verdict import Level
+from flowqmc.maps.transport import FitReport, Transport
 from flowqmc.points import cube_points
 from flowqmc.targets.batches import failure_text, some_rows
 from flowqmc.targets.calls import UserFunction
@@ -19,7 +19,7 @@ from flowqmc.targets.fingerprint import Fingerprint
 from flowqmc.targets.model import Evaluation
 from flowqmc.targets.outputs import Integrand, Layout
 
-_RUN_STATE = ("n", "sums", "tally", "kept", "lost_mass")
+_RUN_STATE = ("n", "sums", "tally", "kept", "lost_mass", "missed")
 _DENSITY_STATE = ("cuts", "invalid_count", "resolution")
 _WITNESSES = {True: 16, False: 1024}  # by whether the density or f is costly
 _PROBES = 16
@@ -36,7 +36,7 @@ class Snapshot:
     """
 
     transport: Transport | None
-    survey: Survey
+    report: FitReport
     reference: Reference
     stream: tuple[int, ...]
     history: list[Level]
@@ -50,18 +50,18 @@ class Snapshot:
     outputs: np.ndarray
 
     @classmethod
-    def of(cls, run: Run, survey: Survey, history: list[Level]) -> "Snapshot | None":
+    def of(cls, run: Run, history: list[Level]) -> "Snapshot | None":
         """The snapshot of `run`; None if no point turns up by which to know its density again."""
         density, job = run.density, run.job
         sparing = is_costly(density) or not job.integrand.compiled
-        points = _points_of_all_charts(run.transport, _WITNESSES[sparing])
+        points = _points_of_all_strata(run.transport, _WITNESSES[sparing])
         evaluation = density.model.evaluate(points, density.cuts)
         rows = np.flatnonzero(evaluation.log_density > -np.inf)
         if not len(rows):
             return None
         return cls(
             transport=run.transport,
-            survey=survey,
+            report=run.transport.report,
             reference=job.reference,
             stream=job.stream,
             history=history,
@@ -99,15 +99,16 @@ class Snapshot:
         if not np.allclose(outputs, self.outputs, rtol=1e-6, atol=1e-6, equal_nan=True):
             return None
         replicates = len(self.run_state["sums"].weight)
+        transport = replace(transport, report=self.report)
         run = Run(density, integrand, transport, self.reference, self.stream, replicates)
         vars(run).update(self.run_state)
         return run
 
 
-def _points_of_all_charts(transport: Transport, count: int) -> np.ndarray:
-    """Equally many from each, since a light chart may be where a rare output comes from."""
-    each = max(count // len(transport.charts), 2)
-    cubes = cube_points("random", transport.dim, 0, each, [(0,)] * len(transport.charts))
+def _points_of_all_strata(transport: Transport, count: int) -> np.ndarray:
+    """Equally many from each, since a light one may be where a rare output comes from."""
+    each = max(count // len(transport.strata), 2)
+    cubes = cube_points("random", transport.dim, 0, each, [(0,)] * len(transport.strata))
     return np.vstack([transport.push(index, cube).points for index, cube in enumerate(cubes)])
 
 

@@ -18,16 +18,13 @@ class Draws:
     log_weights: np.ndarray
 
     @classmethod
-    def pooled(cls, batches: Sequence["Draws"]) -> "Draws":
-        """Several estimates of one density as one, each counting by its effective size."""
-        sizes = np.array([max(batch.effective_size, 1e-3) for batch in batches])
-        shares = np.log(sizes / sizes.sum())
-        scaled = zip(batches, shares, strict=True)
-        return cls.joined([cls(b.points, b.log_density, b.log_weights + s) for b, s in scaled])
+    def empty(cls, dim: int) -> "Draws":
+        """No points."""
+        return cls(np.empty((0, dim)), np.empty(0), np.empty(0))
 
     @classmethod
     def joined(cls, batches: Sequence["Draws"]) -> "Draws":
-        """Draws of several pieces as draws of their sum."""
+        """Draws of several densities as draws of their sum."""
         columns = zip(*((b.points, b.log_density, b.log_weights) for b in batches), strict=True)
         return cls(*map(np.concatenate, columns))
 
@@ -57,15 +54,25 @@ class Draws:
         """Some of the points, with their weights as they are."""
         return Draws(self.points[rows], self.log_density[rows], self.log_weights[rows])
 
+    def resampled(self, n: int, rng: np.random.Generator) -> "Draws":
+        """`n` equally weighted points in a random order; heavy ones repeat."""
+        order = rng.permutation(len(self))
+        rows = order[systematic_resample(self.weights[order], n, rng.random())]
+        return Draws(self.points[rows], self.log_density[rows], np.full(n, -np.log(n)))
+
     def thinned(self, n: int) -> "Draws":
         """At most `n` points of positive weight, chosen so as to keep the tails."""
+        rows, log_scales = self.thinning(n)
+        return Draws(self.points[rows], self.log_density[rows], self.log_weights[rows] + log_scales)
+
+    def thinning(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that `thinned` keeps, in order, and the logs of the factors on their weights."""
         rows = np.flatnonzero(self.weights > 1e-14)
-        log_weights = self.log_weights[rows]
-        if len(rows) > n:
-            # Each point is kept at most once, with a chance that follows the root of its weight.
-            chances = np.sqrt(self.weights[rows])
-            for _ in range(4):
-                chances = np.minimum(chances * n / chances.sum(), 1.0)
-            kept = np.unique(systematic_resample(chances, int(chances.sum())))
-            rows, log_weights = rows[kept], (log_weights - np.log(chances))[kept]
-        return Draws(self.points[rows], self.log_density[rows], log_weights)
+        if len(rows) <= n:
+            return rows, np.zeros(len(rows))
+        # Each point is kept at most once, with a chance that follows the root of its weight.
+        chances = np.sqrt(self.weights[rows])
+        for _ in range(4):
+            chances = np.minimum(chances * n / chances.sum(), 1.0)
+        kept = np.unique(systematic_resample(chances, int(chances.sum())))
+        return rows[kept], -np.log(chances[kept])

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from flowqmc.maps.base import Base
-from flowqmc.maps.draws import Draws
-from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.mixture import Mixture, log_shares
 from flowqmc.maps.triangular import row_sums, standard_log_prob
 from flowqmc.points import PointSet
 from flowqmc.storage.format import Saveable
@@ -17,14 +16,14 @@ if TYPE_CHECKING:
     from flowqmc.maps.latent_flow import LatentFlow
 
 RUNAWAY = 1e80
-"""A chart that reaches this far with its own mass has chased a divergent integral."""
+"""A component that reaches this far with its own mass has chased a divergent integral."""
 
 _FARTHEST = 1e20 * RUNAWAY  # points beyond this get no weight, so that their squares stay finite
 _SECONDS_PER_COORDINATE = 1.5e-8
 
 
 class Mapped(NamedTuple):
-    """Images of cube points in one chart. A weight is sign * exp(log density + log_factor)."""
+    """Images of cube points in one stratum. A weight is sign * exp(log density + log_factor)."""
 
     points: np.ndarray
     log_factor: np.ndarray
@@ -32,7 +31,6 @@ class Mapped(NamedTuple):
     latent: np.ndarray
     log_base: np.ndarray
     distance: np.ndarray  # from the origin
-    narrowing: np.ndarray  # the log of the chart's volume at its centre over that at the point
 
     def log_weights(self, log_density: np.ndarray) -> np.ndarray:
         """log |weight|, which is -inf also where the map overflowed."""
@@ -46,9 +44,21 @@ class Mapped(NamedTuple):
         return np.exp(standard_log_prob(self.latent) - self.log_base)
 
 
+class Reach(NamedTuple):
+    """How a transport treats given points.
+
+    Attributes:
+        log_factor: the log of their weight over their density, on average over the strata.
+        rarity: how far the log density of the base is below its top there.
+    """
+
+    log_factor: np.ndarray
+    rarity: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
-class Chart:
-    """How one piece of the density is reached. It takes a share 2^-depth of the points."""
+class Stratum:
+    """How one mixture component is sampled. It takes a share 2^-depth of the points."""
 
     base: Base
     depth: int
@@ -56,43 +66,56 @@ class Chart:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """What fitting learned of the target, for the verdict on later estimates.
+class FitReport:
+    """What fitting learned of a target, so that it need not be repeated on the same one.
 
-    `signature` holds log densities at fixed points, which tell whether a target is the same one.
+    Attributes:
+        fingerprint: log densities at fixed points, which tell whether a target is that one.
+        modes: Laplace's approximation at each mode that may hold any mass.
+        mode_points: their centres as results report points, in flat rows.
+        smallest_basin: the least share of the starting points' distribution that they should hit.
+        searched: whether the budget let the search and the audit go far enough.
+        settled: whether the fit came to rest, with no more mass turning up.
+        mass_at_bounds: the share that lies too close to a bound for float64 to tell where.
     """
 
-    signature: np.ndarray = field(default_factory=lambda: np.empty(0))
-    uncovered_mass: float = 0.0
+    fingerprint: np.ndarray = field(default_factory=lambda: np.empty(0))
+    modes: Mixture | None = None
+    mode_points: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    smallest_basin: float = 1.0
+    searched: bool = True
     settled: bool = True
-    earlier_log_evidence: tuple[tuple[float, float], ...] = ()
     mass_at_bounds: float = 0.0
-    searched: bool = True  # whether the budget let the search for modes go far enough
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Transport(Saveable):
     """A fitted map from the unit cube, made by `fit_transport` or found in `Result.transport`.
 
-    Chart k sends a point through its base, its flow if it has one, and component k of the mixture.
-    The bases are widened and a flow may fold, so this is no distribution to sample from.
+    Stratum k sends a point through its base, its flow if it has one, and component k of the
+    mixture. The bases are widened and a flow may fold, so this is no distribution to sample from.
+
+    The strata share the density out by the mixture's responsibilities, which is best if the mixture
+    is nearly exact. If `balanced`, they share it by how densely each places its points, so that a
+    heavy-tailed base is responsible for all that it reaches.
     """
 
     mixture: Mixture
-    charts: tuple[Chart, ...]
+    strata: tuple[Stratum, ...]
     point_set: PointSet = "sobol"
     cuts: np.ndarray = field(default_factory=lambda: np.empty(0))
-    survey: Survey = field(default_factory=Survey)
+    report: FitReport = field(default_factory=FitReport)
+    balanced: bool = False
 
     @classmethod
     def over(
-        cls, mixture: Mixture, bases: list[Base], cuts: np.ndarray | None = None
+        cls, mixture: Mixture, bases: list[Base], shares: np.ndarray | None = None
     ) -> "Transport":
-        """Charts without flows, with the points shared out by mass."""
+        """Strata without flows, with about these `shares` of the points."""
         # Errors fall about as 1/n, for which the best shares follow mass^(2/3).
-        depths = _dyadic_depths(np.exp(mixture.log_masses * 2 / 3))
-        charts = tuple(Chart(base, depth) for base, depth in zip(bases, depths, strict=True))
-        return cls(mixture, charts, cuts=np.empty(0) if cuts is None else cuts)
+        depths = _dyadic_depths(np.exp(mixture.log_masses * 2 / 3) if shares is None else shares)
+        strata = (Stratum(base, depth) for base, depth in zip(bases, depths, strict=True))
+        return cls(mixture, tuple(strata))
 
     @property
     def dim(self) -> int:
@@ -101,82 +124,117 @@ class Transport(Saveable):
 
     @property
     def has_flow(self) -> bool:
-        """Whether any chart runs a flow."""
-        return any(chart.flow is not None for chart in self.charts)
+        """Whether any stratum runs a flow."""
+        return any(stratum.flow is not None for stratum in self.strata)
 
     @property
     def fewest_points(self) -> int:
-        """The smallest number of points per replicate that gives every chart one."""
-        return 2 ** max(chart.depth for chart in self.charts)
+        """The smallest number of points per replicate that gives every stratum one."""
+        return 2 ** max(stratum.depth for stratum in self.strata)
 
     @property
     def seconds(self) -> float:
         """The modelled cost of mapping one point."""
-        flows = sum(chart.flow.seconds / 2**chart.depth for chart in self.charts if chart.flow)
-        return _SECONDS_PER_COORDINATE * self.dim * (2 + len(self.charts)) + flows
+        flows = sum(s.flow.seconds / 2**s.depth for s in self.strata if s.flow)
+        terms = sum(1 + c.drivers if not c.is_affine else 0.25 for c in self.mixture.components)
+        terms += 1.5 * len(self.strata) * self.balanced
+        return _SECONDS_PER_COORDINATE * self.dim * (3 + terms * (len(self.strata) > 1)) + flows
 
     def __repr__(self) -> str:
-        flows = sum(chart.flow is not None for chart in self.charts)
+        flows = sum(stratum.flow is not None for stratum in self.strata)
         return (
-            f"Transport(dim={self.dim}, charts={len(self.charts)}, flows={flows}, "
+            f"Transport(dim={self.dim}, charts={len(self.strata)}, flows={flows}, "
             f"points={self.point_set!r})"
         )
 
     def with_bases(self, bases: list[Base]) -> "Transport":
         """The same maps on other bases."""
-        charts = (replace(chart, base=base) for chart, base in zip(self.charts, bases, strict=True))
-        return replace(self, charts=tuple(charts))
+        strata = (replace(s, base=base) for s, base in zip(self.strata, bases, strict=True))
+        return replace(self, strata=tuple(strata))
 
     def push(self, index: int, cube: np.ndarray) -> Mapped:
-        """Send points of the cube through one chart.
+        """Send points of the cube through one stratum.
 
-        The weights of n 2^-depth points from each chart, summed and divided by n, estimate the
+        The weights of n 2^-depth points from each stratum, summed and divided by n, estimate the
         density's mass.
         """
-        chart, component = self.charts[index], self.mixture.components[index]
+        stratum, component = self.strata[index], self.mixture.components[index]
         with np.errstate(all="ignore"):
-            latent, log_base = chart.base.from_cube(cube)
-            z, log_flow, sign = chart.flow.forward(latent) if chart.flow else (latent, 0.0, 1.0)
+            latent, log_base = stratum.base.from_cube(cube)
+            z, log_flow, sign = stratum.flow.forward(latent) if stratum.flow else (latent, 0.0, 1.0)
             points, log_jacobian = component.forward(z)
-            log_factor = log_jacobian + log_flow - log_base + chart.depth * np.log(2)
-            if len(self.charts) > 1:
-                log_factor += self.mixture.log_responsibilities(points)[index]
+            log_factor = log_jacobian + log_flow - log_base + stratum.depth * np.log(2)
+            if len(self.strata) > 1:
+                log_factor += self.log_responsibility(index, points)
             distance = row_sums(np.abs(points))
             log_factor[~(distance < _FARTHEST)] = -np.inf
-            narrowing = component.forward(np.zeros((1, self.dim)))[1] - log_jacobian
-        return Mapped(points, log_factor, sign, latent, log_base, distance, narrowing)
+        return Mapped(points, log_factor, sign, latent, log_base, distance)
+
+    def log_responsibility(self, index: int, points: np.ndarray) -> np.ndarray:
+        """The log of the share of the density that one stratum integrates."""
+        if self.balanced:
+            return self._balanced_shares(points)[index]
+        return self.mixture.log_responsibility(index, points)
+
+    def folds(self, rng: np.random.Generator) -> bool:
+        """Whether any flow runs backwards at one of a few thousand points."""
+        cube = rng.uniform(1e-12, 1, (4096, self.dim))
+        return any(np.any(self.push(k, cube).sign < 0) for k, s in enumerate(self.strata) if s.flow)
 
     def pull(self, index: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The base points that one chart sends to `points`, and the log Jacobian of that step."""
+        """The base points that one stratum sends to `points`, and the log Jacobian of that step."""
         with np.errstate(all="ignore"):
             z, log_jacobian = self.mixture.components[index].inverse(points)
-            flow = self.charts[index].flow
-            if flow is None:
+            flow = self.strata[index].flow
+            if flow is None or not len(points):
                 return z, log_jacobian
             latent = flow.inverse(z)
             return latent, log_jacobian + flow.forward(latent)[1]
 
-    def missed_mass(self, draws: Draws, log_mass: float, weight: float) -> float:
-        """The share of a total mass that is in `draws` whose own weight would exceed `weight`."""
-        log_weights = draws.log_density - log_mass - self.log_point_density(draws.points)
-        missed = draws.log_weights[log_weights > np.log(weight)]
-        return float(np.exp(np.minimum(missed - log_mass, 0)).sum())
+    def reach(self, points: np.ndarray) -> Reach:
+        """The weights that the strata would give `points`, and how far out those lie."""
+        log_factor, rarity = np.full(len(points), -np.inf), np.zeros(len(points))
+        if self.balanced:
+            shares = [
+                (np.flatnonzero(own > -30), own[own > -30]) for own in self._balanced_shares(points)
+            ]
+        else:
+            shares = self.mixture.responsibilities(points)
+        for index, (rows, own) in enumerate(shares):
+            if len(rows):
+                log_density, own_rarity = self._placing(index, points[rows])
+                log_factor[rows] = np.logaddexp(log_factor[rows], 2 * own - log_density)
+                rarity[rows] += np.exp(own) * own_rarity
+        return Reach(log_factor, rarity)
 
     def log_point_density(self, points: np.ndarray) -> np.ndarray:
-        """How densely the charts together place their points; for diagnostics."""
-        terms = []
-        for index, chart in enumerate(self.charts):
-            latent, log_jacobian = self.pull(index, points)
-            with np.errstate(all="ignore"):
-                log_base = chart.base.log_densities(latent).sum(axis=1)
-            terms.append(log_base - log_jacobian - chart.depth * np.log(2))
-        return np.logaddexp.reduce(np.nan_to_num(terms, nan=-np.inf, neginf=-np.inf), axis=0)
+        """How densely the strata together place their points. Of many, only the near ones count."""
+        total = np.full(len(points), -np.inf)
+        nearby = self.mixture.responsibilities(points, -200 if len(self.strata) > 16 else -np.inf)
+        for index, (rows, _) in enumerate(nearby):
+            if len(rows):
+                total[rows] = np.logaddexp(total[rows], self._placing(index, points[rows])[0])
+        return total
+
+    def _balanced_shares(self, points: np.ndarray) -> np.ndarray:
+        """Flows are left out, since any shares that sum to 1 will do and inverting them is slow."""
+        plain = replace(self, strata=tuple(replace(s, flow=None) for s in self.strata))
+        return log_shares(np.array([plain._placing(k, points)[0] for k in range(len(self.strata))]))
+
+    def _placing(self, index: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density of one stratum's share of the points, and their rarity."""
+        stratum, (latent, log_jacobian) = self.strata[index], self.pull(index, points)
+        with np.errstate(all="ignore"):
+            log_base = row_sums(stratum.base.log_densities(latent))
+            log_density = log_base - log_jacobian - stratum.depth * np.log(2)
+        rarity = stratum.base.log_densities(np.zeros(self.dim)).sum() - log_base
+        return np.fmax(log_density, -1e100), np.fmin(rarity, 1e100)
 
 
 def _dyadic_depths(importance: np.ndarray) -> list[int]:
     """Shares 2^-depth that sum to 1 and follow `importance`, by Huffman's construction.
 
-    Each chart thus gets a whole power of two of the points, as nets and lattices need.
+    Each stratum thus gets a whole power of two of the points, as nets and lattices need.
     """
     floor = importance.sum() / (8 * len(importance))
     heap = [(max(float(weight), floor), [k]) for k, weight in enumerate(importance)]

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ _LARGEST_EXPONENT = 60.0  # keeps the far tails finite; no mass is left out ther
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Triangular:
-    """x = centre + frame y, where each y_i is given by those before it and by a residual e_i:
+    """x = centre + factor y, where each y_i is given by those before it and by a residual e_i:
 
         y_i = offset_i + coupling_i·y + exp(log_scale_i·ψ) (shift_i·ψ + e_i)
 
@@ -33,8 +34,8 @@ class Triangular:
     """
 
     centre: np.ndarray
-    frame: np.ndarray
-    inverse_frame: np.ndarray
+    factor: np.ndarray
+    inverse_factor: np.ndarray
     log_volume: np.ndarray
     offset: np.ndarray
     coupling: np.ndarray
@@ -60,8 +61,8 @@ class Triangular:
         back = np.argsort(order)
         return cls(
             centre=centre,
-            frame=lower[back] * scales[:, None],
-            inverse_frame=np.linalg.inv(lower)[:, back] / scales,
+            factor=lower[back] * scales[:, None],
+            inverse_factor=np.linalg.inv(lower)[:, back] / scales,
             log_volume=np.asarray(np.log(np.diag(lower)).sum() + np.log(scales).sum()),
             offset=np.zeros(dim),
             coupling=np.zeros((dim, dim)),
@@ -70,7 +71,7 @@ class Triangular:
             shift=np.zeros((1, dim)),
         )
 
-    @property
+    @cached_property
     def drivers(self) -> int:
         """How many leading coordinates bend and scale the later ones."""
         return next(m for m in itertools.count() if feature_count(m) == len(self.shift))
@@ -80,15 +81,20 @@ class Triangular:
         """Whether the image of a standard normal is Gaussian."""
         return not self.drivers and self.power is None and self.radial is None
 
+    @cached_property
+    def as_gaussian(self) -> "Triangular":
+        """The same map with all of it in `centre` and `factor`; only for one that `is_affine`."""
+        return self.turned(np.eye(len(self.centre)))
+
     def turned(self, rotation: np.ndarray) -> "Triangular":
         """The map z → forward(rotation z), of the same density; only for one that `is_affine`."""
         dim, scales = len(self.centre), np.exp(self.log_scale[0])
         centre, log_volume = self.forward(np.zeros((1, dim)))
-        unmixing = (np.eye(dim) - self.coupling) @ self.inverse_frame / scales[:, None]
+        unmixing = (np.eye(dim) - self.coupling) @ self.inverse_factor / scales[:, None]
         return replace(
             self.affine(centre[0], np.eye(dim)),
-            frame=(self.frame @ self.uncoupling * scales) @ rotation,
-            inverse_frame=rotation.T @ unmixing,
+            factor=(self.factor @ self.uncoupling * scales) @ rotation,
+            inverse_factor=rotation.T @ unmixing,
             log_volume=np.asarray(log_volume[0]),
         )
 
@@ -110,7 +116,7 @@ class Triangular:
             psi = xp.column_stack([psi, *_features(drivers)])
         log_scale = _bounded(psi @ self.log_scale)
         uncoupled = self.offset + xp.exp(log_scale) * (psi @ self.shift + e)
-        x = self.centre + uncoupled @ (self.frame @ self.uncoupling).T
+        x = self.centre + uncoupled @ (self.factor @ self.uncoupling).T
         return x, self._log_jacobian(z, e, log_scale)
 
     def inverse(self, x: Any) -> tuple[Any, Any]:
@@ -134,7 +140,7 @@ class Triangular:
 
     def whiten(self, x: Any) -> Any:
         """The coordinates y of `x`."""
-        return (x - self.centre) @ self.inverse_frame.T
+        return (x - self.centre) @ self.inverse_factor.T
 
     def _log_jacobian(self, z: Any, e: Any, log_scale: Any) -> Any:
         xp = z.__array_namespace__()

@@ -29,7 +29,7 @@ _LINES = {
 
 
 def flow_figure(problem: Problem, transport: Transport, seed: int) -> Figure:
-    """Draws and density of the truth and of a one-chart flow.
+    """Draws and density of the truth and of a flow in one component.
 
     Above two dimensions, both are those of the truth's first two principal components.
     """

@@ -5,6 +5,7 @@ so they may change freely. A class that a saved object holds belongs in the sche
 """
 
 CHECKPOINT_CLASSES = (
+    "estimation.missed.MissedMass",
     "estimation.run.Extension",
     "estimation.sums.Sums",
     "estimation.sums.Tally",

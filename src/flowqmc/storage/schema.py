@@ -27,7 +27,7 @@ PARTS: Mapping[str, Part] = {
     "result": Part(
         "integration.result.Result",
         "estimate layout diagnostics stop_reason n_evaluations transport seed "
-        "points=flat_points point_layout log_weights point_replicates",
+        "points=flat_points point_layout log_weights point_replicates mode_shares",
     ),
     "estimate": Part(
         "estimation.estimate.Estimate",
@@ -38,25 +38,23 @@ PARTS: Mapping[str, Part] = {
     "tail": Part("estimation.tails.Tail", "k reach top_share"),
     "layout": Part("targets.outputs.Layout", "keys shapes names stem"),
     "diagnostics": Part(
-        "integration.verdict.Diagnostics",
+        "estimation.verdict.Diagnostics",
         "reasons n replicates ess ess_share pareto_k output_pareto_k folded_share "
-        "convergence_rate uncovered_mass invalid_points bounded_outputs history",
+        "convergence_rate uncovered_mass smallest_basin invalid_points bounded_outputs history",
     ),
-    "level": Part("integration.verdict.Level", "n error log_evidence_error"),
+    "level": Part("estimation.verdict.Level", "n error log_evidence_error"),
     # Transports
-    "transport": Part(
-        "maps.transport.Transport", "mixture strata=charts point_set cuts report=survey"
-    ),
-    "stratum": Part("maps.transport.Chart", "base depth flow"),
+    "transport": Part("maps.transport.Transport", "mixture strata point_set cuts report balanced"),
+    "stratum": Part("maps.transport.Stratum", "base depth flow"),
     "fit_report": Part(
-        "maps.transport.Survey",
-        "fingerprint=signature uncovered_mass settled earlier_log_evidence mass_at_bounds searched",
+        "maps.transport.FitReport",
+        "fingerprint modes mode_points smallest_basin searched settled mass_at_bounds",
     ),
     "base": Part("maps.base.Base", "kind scale tail"),
     "mixture": Part("maps.mixture.Mixture", "components log_masses"),
     "triangular_map": Part(
         "maps.triangular.Triangular",
-        "centre factor=frame inverse_factor=inverse_frame log_volume offset coupling uncoupling "
+        "centre factor inverse_factor log_volume offset coupling uncoupling "
         "log_scale shift skew power radial",
     ),
     "latent_flow": Part("maps.latent_flow.LatentFlow", "steps matrix offset active"),
@@ -82,7 +80,7 @@ PARTS: Mapping[str, Part] = {
     "novelty_check": Part("density.novelty.NoveltyCheck", "references limits"),
     # Networks
     "linear": Part("fields.networks.Linear", "weight bias"),
-    "bounded_field": Part("integration.flow_fit._Bounded", "field"),
+    "bounded_field": Part("fitting.flow_fit._Bounded", "field"),
     "ridge_network": Part(
         "fields.ridge.RidgeNetwork", "inward outward slopes offsets heights drift"
     ),

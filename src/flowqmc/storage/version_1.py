@@ -77,7 +77,8 @@ _PART_OF_CLASS: Mapping[str, str] = {
 }
 
 # By part: the fields of version 1 that are gone.
-_DROPPED: dict[str, tuple[str, ...]] = {}
+# A transport is now audited whenever it is used, which replaces these two.
+_DROPPED = {"fit_report": ("uncovered_mass", "earlier_log_evidence")}
 
 # By part: the fields of version 1 whose entries have other names.
 _RENAMED: dict[str, Mapping[str, str]] = {
@@ -89,7 +90,12 @@ _RENAMED: dict[str, Mapping[str, str]] = {
 
 # By part: the entries that version 1 did not have, with the nodes that its files get for them.
 # A node is as version 2 writes it, such as `_EMPTY_TUPLE` or {"float": "nan"}.
-_ADDED: dict[str, Mapping[str, Any]] = {}
+_ADDED: dict[str, Mapping[str, Any]] = {
+    "diagnostics": {"smallest_basin": {"float": "nan"}},
+    "fit_report": {"modes": None, "mode_points": _EMPTY_ARRAY, "smallest_basin": {"float": "nan"}},
+    "result": {"mode_shares": _EMPTY_ARRAY},
+    "transport": {"balanced": False},
+}
 
 
 def migrate(tree: Any, arrays: Mapping[str, np.ndarray]) -> tuple[Any, dict[str, np.ndarray]]:

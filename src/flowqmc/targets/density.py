@@ -11,11 +11,10 @@ from flowqmc.budget import Budget, Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.execution import Runner
 from flowqmc.storage.journal import Journal
-from flowqmc.targets.batches import evaluated_pieces, outputs_in_tasks
+from flowqmc.targets.batches import evaluated_pieces
 from flowqmc.targets.calls import UserFunction, describe, rows_of
 from flowqmc.targets.gradient_check import check_gradient
 from flowqmc.targets.model import Evaluation, Model
-from flowqmc.targets.outputs import Integrand
 from flowqmc.targets.target import Target
 
 _COSTLY_SECONDS = 5e-5
@@ -26,10 +25,10 @@ _BLIND_SPREADS = (2.0, 0.5, 2.0, 8.0, 2.0, 40.0)
 
 
 class LogDensity(Protocol):
-    """What exploration needs of a function on R^dim."""
+    """What fitting needs of a function on R^dim."""
 
-    budget: Budget
-
+    @property
+    def budget(self) -> Budget: ...
     @property
     def dim(self) -> int: ...
     @property
@@ -197,48 +196,6 @@ class Density:
         self.invalid_count += int(evaluation.invalid.sum())
         self.failure = self.failure or evaluation.failure
         return evaluation
-
-
-class Focused:
-    """The density times Σ_j weights_j |f_j - centre_j|: where those outputs' errors come from."""
-
-    differentiable = False
-
-    def __init__(
-        self,
-        density: Density,
-        integrand: Integrand,
-        centre: np.ndarray | float,
-        weights: np.ndarray,
-    ) -> None:
-        self.budget = density.budget
-        self.dim = density.dim
-        self.seconds = density.seconds + integrand.seconds
-        self._density, self._integrand = density, integrand
-        self._centre, self._weights = centre, weights
-
-    @classmethod
-    def on_plain_integral(
-        cls, density: Density, integrand: Integrand, rng: np.random.Generator
-    ) -> "Focused":
-        """All outputs, each in its own units."""
-        evaluation = density.evaluate(density.scatter(64, rng))
-        outputs = integrand(evaluation, np.arange(64)).outputs
-        sizes = np.nan_to_num(np.abs(outputs), posinf=0).max(axis=0)
-        weights = 1 / np.where(sizes > 1e-30 * sizes.max(), sizes, sizes.max() or 1.0)
-        return cls(density, integrand, 0.0, weights / weights.min())
-
-    def log_prob(self, u: np.ndarray) -> np.ndarray:
-        evaluation = self._density.evaluate(u)
-        size = np.zeros(len(u))
-        with np.errstate(all="ignore"):
-            for rows in self._integrand.row_blocks(evaluation.log_density > -np.inf):
-                outputs = outputs_in_tasks(self._density, self._integrand, evaluation, rows)
-                size[rows] = np.abs(outputs - self._centre) @ self._weights
-            return np.where(size < np.inf, evaluation.log_density + np.log(size), -np.inf)
-
-    def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        raise NotImplementedError("the integrand is never differentiated")
 
 
 def _resolution(values: np.ndarray, function: UserFunction) -> float:

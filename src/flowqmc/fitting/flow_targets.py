@@ -1,4 +1,4 @@
-"""One chart's piece of the density, as a differentiable function of the chart's own coordinates."""
+"""One component's part of the density, as a differentiable function of its own coordinates."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from flowqmc.maps.triangular import Triangular, standard_log_prob
 from flowqmc.targets.model import Model
 from flowqmc.weights import systematic_resample
 
-Piece = Callable[[jax.Array], jax.Array]
+Part = Callable[[jax.Array], jax.Array]
 """Maps a batch (n, dim) to log densities that integrate to about 1."""
 
 _ROWS = 16384
@@ -25,15 +25,15 @@ _STEPS = 3000
 _DEPTH = 12.0  # log ratios further below zero than this all mean "nothing here"
 
 
-class ExactPiece(eqx.Module):
-    """The piece through the user's own density, which JAX differentiates."""
+class ExactPart(eqx.Module):
+    """The part through the user's own density, which JAX differentiates."""
 
     model: Model = eqx.field(static=True)
     constants: list[Any]
     cuts: np.ndarray
     component: Triangular
     mixture: Mixture | None
-    log_offset: np.ndarray  # the log of the component's share of the mixture over the piece's mass
+    log_offset: np.ndarray  # the log of the component's share of the mixture over the part's mass
 
     def __call__(self, z: jax.Array) -> jax.Array:
         z = z.astype(jnp.float64)
@@ -47,7 +47,7 @@ class ExactPiece(eqx.Module):
         return log_density - log_mixture + standard_log_prob(z) + self.log_offset
 
 
-class SurrogatePiece(eqx.Module):
+class SurrogatePart(eqx.Module):
     """A standard normal times a bounded network, fitted to the evaluations already made.
 
     It stands in for a density that has no gradient or costs too much. Its errors cost only
@@ -57,10 +57,10 @@ class SurrogatePiece(eqx.Module):
     layers: list[tuple[jax.Array, jax.Array]]
 
     @classmethod
-    def fit(cls, draws: Draws, seed: int, callback: Callback) -> "SurrogatePiece":
-        """Regress on `draws` in the chart's coordinates, whose log densities are normalised."""
+    def fit(cls, draws: Draws, seed: int, callback: Callback) -> "SurrogatePart":
+        """Regress on `draws` in the component's coordinates, whose log densities are normalised."""
         ratios = np.maximum(draws.log_density - standard_log_prob(draws.points), -_DEPTH)
-        # Points where the density is lower than the chart expects matter as much as its mass.
+        # Points where the density is lower than the component expects matter as much as its mass.
         with np.errstate(all="ignore"):
             interest = np.sqrt(draws.weights * np.maximum(1, np.exp(-ratios)))
         interest = np.where(draws.weights > 0, interest, np.median(interest[draws.weights > 0]))
@@ -98,7 +98,7 @@ class SurrogatePiece(eqx.Module):
         return standard_log_prob(z) + self.log_ratio(z)
 
 
-def _regression_loss(surrogate: SurrogatePiece, key: jax.Array, data: Any) -> jax.Array:
+def _regression_loss(surrogate: SurrogatePart, key: jax.Array, data: Any) -> jax.Array:
     rows = jax.random.randint(key, (_BATCH,), 0, _ROWS)
     errors = surrogate.log_ratio(data[0][rows]) - data[1][rows]
     return jnp.sqrt(0.01 + errors**2).mean()

@@ -1,8 +1,8 @@
-"""Which charts would get a flow, how it would be tuned, and what that would cost."""
+"""Which components would get a flow, how it would be tuned, and what that would cost."""
 
 import numpy as np
 
-from flowqmc.integration.method import Method
+from flowqmc.fitting.method import Method
 from flowqmc.maps.mixture import Mixture
 from flowqmc.targets.density import Density, is_costly
 
@@ -12,18 +12,18 @@ TUNING_BATCH = 256
 _COMPILING_SECONDS = 4.0
 _SECONDS_PER_STEP = 1e-3
 _GRADIENT_FACTOR = 3
-_MOST_GRADIENT_SECONDS = 15.0  # in tuning one chart
+_MOST_GRADIENT_SECONDS = 15.0  # in tuning one component
 _FEWEST_STEPS = 1000
 _SMALLEST_MASS = 0.01
 
 
-def flow_seconds(density: Density, mixture: Mixture, method: Method) -> float:
-    """The modelled cost of fitting the flows."""
-    per_step = _SECONDS_PER_STEP * (1 + min(mixture.dim, 12) ** 2 / 100)
+def flow_seconds(density: Density, count: int, method: Method) -> float:
+    """The modelled cost of fitting `count` flows."""
+    per_step = _SECONDS_PER_STEP * (1 + min(density.dim, 12) ** 2 / 100)
     if uses_gradients(density, method):
         per_step += _gradient_seconds(density)
     steps = method.training_steps / 2 + tuning_steps(density, method)
-    return _COMPILING_SECONDS + len(worthy_charts(mixture, method)) * steps * per_step
+    return _COMPILING_SECONDS + count * steps * per_step
 
 
 def tuning_steps(density: Density, method: Method) -> int:
@@ -41,8 +41,8 @@ def uses_gradients(density: Density, method: Method) -> bool:
     return affordable and density.model.traceable
 
 
-def worthy_charts(mixture: Mixture, method: Method) -> list[int]:
-    """The charts that hold enough mass for a flow."""
+def worthy_components(mixture: Mixture, method: Method) -> list[int]:
+    """The components that hold enough mass for a flow."""
     masses = np.exp(mixture.log_masses)
     return np.flatnonzero(masses > (1e-6 if method.flow else _SMALLEST_MASS)).tolist()
 

@@ -1,4 +1,4 @@
-"""Giving one chart a flow: find the directions, match the flow, then tune its discrete steps."""
+"""Giving one component a flow: find the directions, match the flow, then tune its steps."""
 
 from collections.abc import Callable
 from functools import cache
@@ -15,9 +15,9 @@ from flowqmc.fields.discrete import DiscreteMap
 from flowqmc.fields.networks import ResidualNetwork
 from flowqmc.fields.ridge import RidgeNetwork
 from flowqmc.fields.training import train_field
-from flowqmc.integration.flow_plan import SCORE_POINTS, TUNING_BATCH
-from flowqmc.integration.method import Method
-from flowqmc.integration.pieces import Piece
+from flowqmc.fitting.flow_plan import SCORE_POINTS, TUNING_BATCH
+from flowqmc.fitting.flow_targets import Part
+from flowqmc.fitting.method import Method
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.latent_flow import LatentFlow
 from flowqmc.maps.triangular import standard_log_prob
@@ -41,13 +41,13 @@ class _Bounded(eqx.Module):
 
 
 def matched_flow(
-    draws: Draws, piece: Callable[[], Piece], method: Method, seed: int, callback: Callback
+    draws: Draws, part: Callable[[], Part], method: Method, seed: int, callback: Callback
 ) -> LatentFlow:
-    """A flow from the base to `draws`, which are in the chart's coordinates, by flow matching."""
+    """A flow from the base to `draws`, in the component's coordinates, by flow matching."""
     dim = draws.points.shape[1]
     rotation, active = np.eye(dim), dim
     if method.subspace and dim > ALWAYS_DENSE:
-        rotation, active = _non_gaussian_directions(draws, piece())
+        rotation, active = _non_gaussian_directions(draws, part())
     rows = systematic_resample(draws.weights, _TRAINING_ROWS)
     field, _ = train_field(
         _new_field(method, active, seed),
@@ -68,7 +68,7 @@ def matched_flow(
 
 
 def tuned_flow(
-    flow: LatentFlow, piece: Piece, steps: int, seed: int, callback: Callback
+    flow: LatentFlow, part: Part, steps: int, seed: int, callback: Callback
 ) -> LatentFlow:
     """Make the weights of the discrete map itself as even as possible."""
     rate = 2e-3
@@ -76,11 +76,11 @@ def tuned_flow(
         flow, rate = eqx.tree_at(lambda f: f.steps, flow, flow.steps.untie()), 1e-2
     with jax.enable_x64(True):
         return descend(
-            flow, _tuning_loss, piece, seed=seed, steps=steps, learning_rate=rate, callback=callback
+            flow, _tuning_loss, part, seed=seed, steps=steps, learning_rate=rate, callback=callback
         )[0]
 
 
-def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
+def _tuning_loss(flow: LatentFlow, key: jax.Array, part: Part) -> jax.Array:
     """A loss with the gradient of E[w - 1 - log w], for weights w whose mean is known to be 1.
 
     Under the base itself that is the reverse KL divergence, with a control variate that leaves no
@@ -94,7 +94,7 @@ def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
     z, determinants = flow(y)
     # The density is linearised, so that one point with a NaN gradient does not spoil the batch.
     fixed = jax.lax.stop_gradient(z)
-    log_density, pull_back = jax.vjp(piece, fixed)
+    log_density, pull_back = jax.vjp(part, fixed)
     scores = pull_back(jnp.ones_like(log_density))[0]
     usable = jnp.isfinite(log_density) & jnp.isfinite(scores).all(axis=1)
     scores = jnp.where(usable[:, None], scores, 0)
@@ -106,7 +106,7 @@ def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
     log_jacobian = jnp.log(kept).sum(axis=0) - folding + jnp.linalg.slogdet(flow.matrix)[1]
     log_weights = jnp.where(usable, log_density + log_jacobian - standard_log_prob(y), 0)
     log_weights = jax.lax.stop_gradient(log_weights).astype(jnp.float32)
-    # The mass that the piece was divided by is an estimate, and if it is poor it is too low.
+    # The mass that the part was divided by is an estimate, and if it is poor it is too low.
     unspread = jax.nn.log_softmax(standard_log_prob(y) - standard_log_prob(y / spread))
     log_mean = jax.nn.logsumexp(jnp.where(usable, unspread + log_weights, -jnp.inf))
     log_weights -= jnp.maximum(log_mean, -0.02).astype(jnp.float32)
@@ -114,19 +114,19 @@ def _tuning_loss(flow: LatentFlow, key: jax.Array, piece: Piece) -> jax.Array:
     return jnp.mean(pull * ((scores * (z - fixed)).sum(axis=1) + log_jacobian) + folding)
 
 
-def _non_gaussian_directions(draws: Draws, piece: Piece) -> tuple[np.ndarray, int]:
+def _non_gaussian_directions(draws: Draws, part: Part) -> tuple[np.ndarray, int]:
     """The eigenvectors of E[(∇log π + z)(∇log π + z)ᵀ], largest first, and how many matter."""
     z = draws.points[systematic_resample(draws.weights, SCORE_POINTS)]
     with jax.enable_x64(True):
-        residuals = np.nan_to_num(np.asarray(_scores(piece, z)) + z, posinf=0, neginf=0)
+        residuals = np.nan_to_num(np.asarray(_scores(part, z)) + z, posinf=0, neginf=0)
     values, vectors = np.linalg.eigh(residuals.T @ residuals)
     active = np.clip(np.sum(values > 0.01 * values[-1]), 2, _MOST_ACTIVE)
     return vectors[:, ::-1], int(active)
 
 
 @eqx.filter_jit
-def _scores(piece: Piece, z: Any) -> jax.Array:
-    return jax.grad(lambda z: piece(z).sum())(z)
+def _scores(part: Part, z: Any) -> jax.Array:
+    return jax.grad(lambda z: part(z).sum())(z)
 
 
 def _new_field(method: Method, dim: int, seed: int) -> Any:

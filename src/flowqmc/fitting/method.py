@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 from flowqmc.checks import check_count
 from flowqmc.fields.paths import Path, PathName, as_path
 from flowqmc.fields.steppers import StepperName
-from flowqmc.fitting.peaks import MAX_PEAKS
 from flowqmc.maps.base import BaseName
+from flowqmc.maps.mixture import MAX_COMPONENTS
 from flowqmc.points import PointSet
 
 NetworkName = Literal["ridge", "residual"]
@@ -19,9 +19,9 @@ class Method:
     """How a transport is built. Whatever is None is chosen by pilot runs.
 
     Attributes:
-        charts: the number of charts.
-        curved: let each chart's whitening bend, scale and skew; otherwise it is affine.
-        flow: True puts a flow in every chart, and False in none.
+        charts: the number of mixture components.
+        curved: let each component's whitening bend, scale and skew; otherwise it is affine.
+        flow: True puts a flow in every component, and False in none.
         subspace: run the flow only on the directions that are not Gaussian.
         path: the probability path of flow matching.
         time_power: training times have a density proportional to t^time_power.
@@ -62,7 +62,7 @@ class Method:
         check_count("training_steps", self.training_steps, 0)
         check_count("tuning_steps", self.tuning_steps, 0)
         if self.charts is not None:
-            check_count("charts", self.charts, 1, MAX_PEAKS)
+            check_count("charts", self.charts, 1, MAX_COMPONENTS)
         if self.widening is not None and not 1 <= self.widening <= 100:
             raise ValueError(f"widening must lie between 1 and 100, got {self.widening!r}")
         if not self.time_power > -1:

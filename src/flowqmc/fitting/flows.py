@@ -1,4 +1,4 @@
-"""The ladder's top rung: a flow in each chart that can use one."""
+"""A flow in each mixture component that can use one."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -6,16 +6,18 @@ from functools import cache, partial
 import numpy as np
 
 from flowqmc.fields.descent import Callback
-from flowqmc.integration import flow_fit
-from flowqmc.integration.flow_plan import (
+from flowqmc.fitting import flow_fit
+from flowqmc.fitting.flow_plan import (
     SCORE_POINTS,
     TUNING_BATCH,
     tuning_steps,
     uses_gradients,
-    worthy_charts,
+    worthy_components,
 )
-from flowqmc.integration.method import Method
-from flowqmc.integration.pieces import ExactPiece, Piece, SurrogatePiece
+from flowqmc.fitting.flow_targets import ExactPart, Part, SurrogatePart
+from flowqmc.fitting.method import Method
+from flowqmc.fitting.mixture_fit import parts_of
+from flowqmc.fitting.problem import Problem
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.latent_flow import LatentFlow
 from flowqmc.maps.transport import Transport
@@ -23,42 +25,36 @@ from flowqmc.progress import Progress
 from flowqmc.targets.density import Density
 
 
-def with_flows(
-    density: Density,
-    transport: Transport,
-    draws: Draws,
-    method: Method,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> Transport:
+def with_flows(problem: Problem, transport: Transport, draws: Draws, method: Method) -> Transport:
     """`transport` with flows that are fitted to `draws` of the density, and tuned on it."""
-    charts = list(transport.charts)
-    shares = transport.mixture.log_responsibilities(draws.points)
-    for index in worthy_charts(transport.mixture, method):
-        seed = int(rng.integers(2**31))
-        piece = draws.times(shares[index])
-        inputs = transport, index, piece.points, piece.log_density, piece.log_weights, seed
-        fit = partial(_chart_flow, density, transport, index, piece, method, seed, progress)
+    density, strata = problem.density, list(transport.strata)
+    parts = parts_of(transport.mixture, draws)
+    for index in worthy_components(transport.mixture, method):
+        seed, part = int(problem.rng.integers(2**31)), parts[index]
+        inputs = transport, index, part.points, part.log_density, part.log_weights, seed
+        fit = partial(
+            _component_flow, density, transport, index, part, method, seed, problem.progress
+        )
         flow = density.journal.recall("flow", inputs, density.budget, fit)
-        charts[index] = replace(charts[index], flow=flow)
-    return replace(transport, charts=tuple(charts))
+        strata[index] = replace(strata[index], flow=flow)
+    return replace(transport, strata=tuple(strata))
 
 
-def _chart_flow(
+def _component_flow(
     density: Density,
     transport: Transport,
     index: int,
-    piece: Draws,
+    part: Draws,
     method: Method,
     seed: int,
     progress: Progress,
 ) -> LatentFlow:
     mixture, budget = transport.mixture, density.budget
     with np.errstate(all="ignore"):
-        z, log_jacobian = mixture.components[index].inverse(piece.points)
+        z, log_jacobian = mixture.components[index].inverse(part.points)
     near = np.abs(z).max(axis=1) < 30
     latent = Draws(
-        z[near], (piece.log_density + log_jacobian - piece.log_mass)[near], piece.log_weights[near]
+        z[near], (part.log_density + log_jacobian - part.log_mass)[near], part.log_weights[near]
     )
     exact = uses_gradients(density, method)
 
@@ -67,19 +63,19 @@ def _chart_flow(
 
         def callback(done: int, loss: float) -> None:
             budget.evaluations = start + done * evaluations_per_step
-            progress.show(f"{phase} chart {index + 1} of {len(mixture)}", done, steps)
+            progress.show(f"{phase} component {index + 1} of {len(mixture)}", done, steps)
             budget.require(100 * evaluations_per_step if done != steps else 0)
 
         return callback
 
     @cache
-    def target() -> Piece:
+    def target() -> Part:
         if not exact:
-            return SurrogatePiece.fit(latent, seed, watch("Modelling", None))
-        log_offset = np.asarray(mixture.log_masses[index] - piece.log_mass)
+            return SurrogatePart.fit(latent, seed, watch("Modelling", None))
+        log_offset = np.asarray(mixture.log_masses[index] - part.log_mass)
         others = mixture if len(mixture) > 1 else None
         model = density.model
-        return ExactPiece(
+        return ExactPart(
             model, model.constants, density.cuts, mixture.components[index], others, log_offset
         )
 

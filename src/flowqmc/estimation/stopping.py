@@ -6,9 +6,9 @@ from typing import Literal, cast
 
 from flowqmc.budget import OutOfBudget
 from flowqmc.errors import BudgetError
+from flowqmc.estimation.goal import DEFAULT_LIMIT_SECONDS, Goal
 from flowqmc.estimation.run import Run
-from flowqmc.integration.goal import Goal
-from flowqmc.integration.verdict import Level, own_doubts
+from flowqmc.estimation.verdict import Level, doubts
 from flowqmc.maps.transport import Transport
 from flowqmc.points import MAX_POINTS
 from flowqmc.progress import Progress
@@ -25,7 +25,6 @@ StopReason = Literal[
     "limit",
 ]
 
-_DEFAULT_LIMIT_SECONDS = 600.0  # of modelled work, for a call that sets no budget of its own
 _DOUBTFUL_DOUBLINGS = 5
 _GRACE_SECONDS = 2.0
 
@@ -35,19 +34,22 @@ def first_size(density: Density, transport: Transport, goal: Goal, replicates: i
     fewest, left = transport.fewest_points, density.budget.evaluations_left / replicates
     if goal.n is not None and goal.n < fewest:
         raise ValueError(
-            f"n must be at least {fewest} for a transport with {len(transport.charts)} charts"
+            f"n must be at least {fewest} for a transport with {len(transport.strata)} components"
         )
     if left < fewest:
         needed = density.budget.evaluations + fewest * replicates
         raise BudgetError(f"max_evaluations is too small: at least {needed} are needed")
-    wanted = max(128, 16 * fewest) if is_costly(density) else max(512, 32 * fewest)
+    wanted = max(128, 2 * fewest) if is_costly(density) else max(512, 8 * fewest)
     return 2 ** int(math.log2(max(min(wanted, (goal.n or math.inf) / 4, left / 4), fewest)))
 
 
 def run_to_goal(
-    run: Run, goal: Goal, progress: Progress, may_add_replicates: bool
-) -> tuple[StopReason, list[Level]]:
-    """Grow `run`, and say why it stopped and what its errors were on the way."""
+    run: Run, goal: Goal, progress: Progress, may_add_replicates: bool, may_refit: bool
+) -> tuple[StopReason | None, list[Level]]:
+    """Grow `run`, and say why it stopped and what its errors were on the way.
+
+    If it `may_refit`, it also stops, with no reason, once it meets mass that the fit did not know.
+    """
     budget = run.density.budget
     first = first_size(run.density, run.transport, goal, run.replicates) if not run.n else run.n
     if not run.n:
@@ -56,7 +58,9 @@ def run_to_goal(
     try:
         while True:
             history.append(Level.of(run))
-            doubtful = doubtful + 1 if run.n >= first and own_doubts(run, goal) else 0
+            doubtful = doubtful + 1 if run.n >= first and doubts(run, goal) else 0
+            if may_refit and _has_met_new_mass(run, goal):
+                return None, history
             if run.n >= first and (reason := _reason_to_stop(run, goal, history, doubtful)):
                 return reason, history
             budget.require(run.points, pace * run.points)
@@ -82,16 +86,30 @@ def _begin(run: Run, n: int) -> None:
     budget = run.density.budget
 
     def size() -> int:
-        is_hurried = budget.interrupted or budget.deadline < math.inf
-        return min(n, 4 * run.transport.fewest_points) if is_hurried else n
+        if budget.deadline < math.inf and not budget.interrupted:
+            return min(n, 4 * run.transport.fewest_points)
+        return min(n, max(64, run.transport.fewest_points)) if budget.interrupted else n
 
     try:
-        budget.insist(lambda: run.extend(size()), _GRACE_SECONDS)
+        budget.insist(
+            lambda: run.extend(size()), _GRACE_SECONDS if budget.deadline < math.inf else math.inf
+        )
     except OutOfBudget:
         raise BudgetError(
             f"max_seconds is too small: it ran out before the {size() * run.replicates} "
             "evaluations that the first estimate needs"
         ) from None
+
+
+def _has_met_new_mass(run: Run, goal: Goal) -> bool:
+    """Whether one point weighs more than the error allowed, and there is budget for a new start."""
+    tail, budget = run.scatter.weight_tail, run.density.budget
+    is_huge = tail.reach > 30 and tail.top_share > 2 * max(goal.loosest, 1e-4)
+    is_long = goal.n is None and goal.points_needed(run) > 4 * (budget.evaluations - run.points)
+    needed = budget.evaluations + (goal.n or 0) * run.replicates
+    has_room = budget.evaluations_left > 2 * needed and not budget.interrupted
+    has_time = budget.seconds_left > time.time() - budget.started
+    return (is_huge or (is_long and tail.spoils(goal.loosest))) and has_room and has_time
 
 
 def _reason_to_stop(run: Run, goal: Goal, history: list[Level], doubtful: int) -> StopReason | None:
@@ -110,7 +128,7 @@ def _reason_to_stop(run: Run, goal: Goal, history: list[Level], doubtful: int) -
     ):
         return "precision"
     unlimited = budget.granted == budget.deadline == math.inf
-    too_long = unlimited and 2 * run.points * run.seconds_per_point > _DEFAULT_LIMIT_SECONDS
+    too_long = unlimited and 2 * run.points * run.seconds_per_point > DEFAULT_LIMIT_SECONDS
     return "limit" if too_long or run.n >= MAX_POINTS else None
 
 

@@ -13,6 +13,7 @@ from flowqmc.points import MAX_POINTS
 
 DEFAULT_TOL = 1e-3
 DEFAULT_REPLICATES = 16
+DEFAULT_LIMIT_SECONDS = 600.0  # of modelled work, for a call that sets no budget of its own
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,22 @@ class Goal:
     def points_needed(self, run: Run, excess: float | None = None) -> float:
         """The predicted number of points in all, at the rate that is usual in this dimension."""
         excess = self.excess(run.estimate) if excess is None else excess
-        excess *= min(self.tightest / run.estimate.precision, 1)  # no more points get below that
+        excess *= min(self.tightest / run.scatter.precision, 1)  # no more points get below that
         # Pilots may have fewer replicates than the final run.
         excess *= math.sqrt(min(run.replicates / DEFAULT_REPLICATES, 1))
-        rate = min(0.55 + 1.3 / run.transport.dim, 1.2)
-        return max(run.replicates, DEFAULT_REPLICATES) * run.n * min(excess, 1e12) ** (1 / rate)
+        points = max(run.replicates, DEFAULT_REPLICATES) * run.n
+        return points * min(excess, 1e12) ** (1 / usual_rate(run.transport.dim))
+
+    def most_points(self, run: Run) -> float:
+        """The largest run that this call could make."""
+        budget = run.density.budget
+        if self.n is not None:
+            return self.n * DEFAULT_REPLICATES
+        if budget.granted == budget.deadline == math.inf:
+            return DEFAULT_LIMIT_SECONDS / run.seconds_per_point
+        return min(budget.granted, MAX_POINTS * DEFAULT_REPLICATES)
+
+
+def usual_rate(dim: int) -> float:
+    """The power of the number of points at which errors mostly fall."""
+    return min(0.55 + 1.3 / dim, 1.2)

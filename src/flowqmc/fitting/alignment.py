@@ -1,4 +1,4 @@
-"""Turning affine charts so that the outputs depend on the first coordinates of the cube.
+"""Turning affine components so that the outputs depend on the first coordinates of the cube.
 
 A Gaussian looks the same from every side, but a point set does not: it is at its best in its first
 coordinates. An integrand that varies in only a few directions then converges as if it had no more.
@@ -21,7 +21,7 @@ _ACTIVE_SHARE = 0.01  # of the largest eigenvalue
 
 
 class Aligned(NamedTuple):
-    """A turned mixture, and the number of leading directions that matter in any chart."""
+    """A turned mixture, and the number of leading directions that matter in any component."""
 
     mixture: Mixture
     active: int
@@ -39,7 +39,7 @@ def aligned(run: Run, rng: np.random.Generator) -> Aligned:
 
 
 def _gradients(run: Run, index: int, rng: np.random.Generator) -> np.ndarray:
-    """Those of the terms of one chart's sums, by differences; a row for each point and term."""
+    """Those of the terms of one component's sums, by differences; a row for each point and term."""
     dim = run.transport.dim
     centres = rng.normal(size=(GRADIENT_POINTS, 1, dim))
     z = (centres + _STEP * np.eye(dim + 1, dim)).reshape(-1, dim)
@@ -54,7 +54,7 @@ def _terms(run: Run, index: int, z: np.ndarray) -> np.ndarray:
     points, log_jacobian = mixture.components[index].forward(z)
     evaluation = run.density.evaluate(points)
     log_weights = evaluation.log_density + log_jacobian - standard_log_prob(z)
-    log_weights += mixture.log_responsibilities(points)[index]
+    log_weights += mixture.log_responsibility(index, points)
     rows = np.flatnonzero(log_weights > -np.inf)
     terms = np.zeros((len(z), 1 + len(estimate.mean)))
     if len(rows):

@@ -1,0 +1,91 @@
+"""The error from mass that a run is too short to meet.
+
+The scatter of the replicates says nothing of rare, large weights that none of them met. Draws of
+the density from other proposals show where those are.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from flowqmc.estimation.estimate import Estimate
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.transport import Reach, Transport
+from flowqmc.targets.batches import outputs_in_tasks
+from flowqmc.targets.density import Density, is_costly
+from flowqmc.targets.outputs import Integrand
+from flowqmc.weights import weighted_quantile
+
+_UNSEEN_HITS = 2.0  # a region that expects fewer points than this may well get none
+_SHORTEST_RUN = 512
+
+
+@dataclass(frozen=True, eq=False)
+class MissedMass:
+    """Places with unusually large weights, the largest first.
+
+    Attributes:
+        chances: that one point of the map lands in each.
+        log_masses: the density's mass in each, beyond what a usual weight would account for.
+        outputs: those at each.
+    """
+
+    chances: np.ndarray
+    log_masses: np.ndarray
+    outputs: np.ndarray
+
+    @classmethod
+    def none(cls, integrand: Integrand) -> "MissedMass":
+        return cls(np.empty(0), np.empty(0), np.empty((0, integrand.layout.size)))
+
+    @classmethod
+    def of(
+        cls, transport: Transport, draws: Draws, density: Density, integrand: Integrand
+    ) -> "MissedMass":
+        """By `draws` of the density, or of the density times the size of its outputs."""
+        draws = draws.thinned(16384)
+        reach = transport.reach(draws.points)
+        log_weights = draws.log_density + reach.log_factor
+        excess = log_weights - usual_log_weight(draws, reach)
+        order = np.argsort(-excess, kind="stable")[: np.sum(excess > 0)]
+        chances = np.exp(draws.log_weights - log_weights)[order]
+        order = order[np.cumsum(chances) - chances < _UNSEEN_HITS / _SHORTEST_RUN]
+        if not len(order):
+            return cls.none(integrand)
+        most = min(32 if is_costly(density) else 512, max(2**21 // integrand.layout.size, 4))
+        rows, log_scales = draws.take(order).thinning(most)
+        rows, evaluation = order[rows], density.evaluate(draws.points[order[rows]])
+        log_sizes = draws.log_weights[rows] + log_scales
+        log_masses = log_sizes + evaluation.log_density - draws.log_density[rows]
+        outputs = outputs_in_tasks(density, integrand, evaluation, np.arange(len(rows)))
+        return cls(
+            np.exp(log_sizes - log_weights[rows]),
+            log_masses + np.log(-np.expm1(-excess[rows])),
+            np.nan_to_num(outputs, posinf=0, neginf=0),
+        )
+
+    def errors(self, estimate: Estimate, points: float, is_plain: bool) -> Estimate:
+        """`estimate` with no errors but those that so many `points` would have from this mass."""
+        before = np.cumsum(self.chances) - self.chances
+        with np.errstate(all="ignore"):
+            unseen = np.clip((_UNSEEN_HITS / points - before) / (self.chances + 1e-300), 0, 1)
+            log_unit = estimate.log_evidence if math.isfinite(estimate.log_evidence) else 0.0
+            shares = unseen * np.exp(np.minimum(self.log_masses - log_unit, 200))
+            of_integral = shares @ np.abs(self.outputs)
+            of_mean = of_integral if is_plain else shares @ np.abs(self.outputs - estimate.mean)
+            return replace(
+                estimate,
+                stderr=of_mean,
+                integral_stderr=np.where(of_integral > 0, of_integral * np.exp(log_unit), 0.0),
+                relative_integral_stderr=np.nan_to_num(of_integral / np.abs(estimate.mean)),
+                log_evidence_stderr=0.0 if is_plain else math.log1p(shares.sum()),
+            )
+
+
+def usual_log_weight(draws: Draws, reach: Reach) -> float:
+    """The log of a weight that a smooth map does not exceed, however far it is widened."""
+    log_weights = draws.log_density + reach.log_factor
+    high = float(weighted_quantile(log_weights, draws.weights, 0.8))
+    # If much of the mass is out of reach, that quantile is itself among the large weights.
+    return math.log(3) + min(high, draws.log_mass + math.log(30))

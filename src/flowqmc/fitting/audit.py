@@ -1,0 +1,154 @@
+"""Looking for mass that a map misses, with points that the map did not make.
+
+A map cannot learn of such mass from its own points. Chains under the density itself can, when they
+are confined to places that the map reaches ever more rarely. They understate what they find, so a
+few rounds of importance sampling around them measure it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from flowqmc.estimation.missed import usual_log_weight
+from flowqmc.fitting import mixture_fit
+from flowqmc.fitting.adaptation import round_size
+from flowqmc.fitting.chains import Chains
+from flowqmc.fitting.component_fit import covering, needed_size
+from flowqmc.fitting.pool import Pool
+from flowqmc.fitting.triangular_fit import moment_gaussian
+from flowqmc.fitting.widening import exploring
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.transport import Transport
+from flowqmc.maps.triangular import Triangular
+from flowqmc.targets.density import LogDensity, is_costly
+
+Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Maps points and their log densities to the values that subset simulation raises."""
+
+SURVIVING_SHARE = 0.2
+
+_MOST_NEW_COMPONENTS = 4
+_MOST_MEASURING_ROUNDS = 8
+
+
+def subset_simulation(
+    chains: Chains, guide: Mixture, score: Score, sweeps: int, highest: float = math.inf
+) -> Iterator[float]:
+    """Move `chains` above ever higher levels of `score`, up to `highest`; yield each level."""
+    level = float(score(chains.points, chains.log_density).min())
+    while True:
+        chains.move(guide, sweeps, lambda *state, level=level: score(*state) >= level)
+        yield level
+        scores = score(chains.points, chains.log_density)
+        level = min(float(np.quantile(scores, 1 - SURVIVING_SHARE, method="lower")), highest)
+        survivors = np.flatnonzero(scores >= level)
+        chains.restart_at(np.resize(chains.rng.permutation(survivors), len(scores)))
+
+
+def audit_size(density: LogDensity, points: float) -> float:
+    """The evaluations that an audit is worth, after this fit and ahead of so many `points`."""
+    least = 300 * (density.dim + 8) * (1 if is_costly(density) else 6)
+    return min(
+        max(least, min(max(points / 16, density.budget.evaluations / 6), 6 * least)),
+        min(density.budget.evaluations_left / 3, density.budget.granted / 12),
+    )
+
+
+def audit(
+    pool: Pool, transport: Transport, sightings: Draws, evaluations: float, tolerance: float
+) -> Draws:
+    """Points of the pool's density to which `transport` would give unusually large weights.
+
+    Args:
+        sightings: points from elsewhere that may lie in such places.
+        evaluations: about how many to spend.
+        tolerance: a hundredth of this is the least mass that is looked for.
+    """
+    density, draws = pool.density, pool.draws.thinned(8192)
+
+    def log_weights(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        return log_density + transport.reach(points).log_factor - log_usual
+
+    def score(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """Weights alone would lead inwards, where those of a widened map are the largest."""
+        log_factor, rarity = transport.reach(points)
+        return rarity + np.logaddexp(0, log_density + log_factor - log_usual)
+
+    log_usual = usual_log_weight(draws, transport.reach(draws.points))
+    count = int(np.clip(evaluations / 80, 16, 512))
+    levels = int(np.clip(math.log(tolerance / 100) / math.log(SURVIVING_SHARE), 3, 7))
+    starts = _outer(draws, score(draws.points, draws.log_density)).resampled(count, pool.rng).points
+    sightings = sightings.take(log_weights(sightings.points, sightings.log_density) > 1)
+    chains = Chains(density, starts, pool.rng, with_gradients=False)
+    sweeps = int(np.clip(evaluations / (levels * count * 3), 2, 12))
+    climbing = subset_simulation(chains, transport.mixture, score, sweeps)
+    found = [chains.draws for _ in zip(range(levels), climbing, strict=False)]
+    if len(sightings):
+        chains = Chains(
+            density,
+            sightings.resampled(count // 2, pool.rng).points,
+            pool.rng,
+            with_gradients=False,
+        )
+        for _ in range(2):
+            chains.move(transport.mixture, sweeps, lambda *state: log_weights(*state) > 0)
+            found.append(chains.draws)
+    particles = Draws.joined(found)
+    return particles.take(log_weights(particles.points, particles.log_density) > 0.5)
+
+
+def measured(pool: Pool, transport: Transport, particles: Draws, harmful: float) -> Mixture | None:
+    """Sample around what an audit found, so that the pool weighs it.
+
+    Returns the mixture with components added for that mass, if there is any. Weights count for
+    more the larger they are, up to `harmful` times the mean.
+    """
+    mixture = transport.mixture
+    size = round_size(pool.density, mixture.take([0]))
+    added, log_mass = _around(particles, covering(pool.draws)), -5.0
+    for turn in range(_MOST_MEASURING_ROUNDS):
+        shares = np.append(np.exp(mixture.log_masses) / 3, np.full(len(added), 1 / len(added)))
+        pool.sample(exploring(mixture.joined(added, log_mass), shares), size)
+        draws = pool.draws.thinned(16384)
+        reach = transport.reach(draws.points)
+        log_weights = draws.log_density + reach.log_factor
+        rows = np.flatnonzero(log_weights > usual_log_weight(draws, reach))
+        if not len(rows):
+            return None
+        excess = draws.take(rows)
+        before, log_mass = log_mass, min(excess.log_mass - draws.log_mass, -1e-3)
+        excess = excess.times(np.minimum(log_weights[rows] - draws.log_mass - math.log(harmful), 0))
+        parts = [
+            part if part.effective_size > needed_size(mixture.dim) else mixture_fit.tempered(part)
+            for part in mixture_fit.parts_of(added, excess)
+        ]
+        added = mixture_fit.pruned(mixture_fit.refit(added, excess, parts=parts), excess)
+        # What is found may be the mouth of something larger.
+        if turn and not (log_mass > before + 0.3 or excess.effective_size < mixture.dim):
+            break
+    return mixture.joined(added, log_mass - math.log(-math.expm1(log_mass)))
+
+
+def _outer(draws: Draws, scores: np.ndarray) -> Draws:
+    """The draws of the highest scores, with weights that favour the tails.
+
+    They hold a good part of the mass. From only the farthest, chains could not reach a missed
+    region that branches off further in.
+    """
+    order = np.argsort(-scores, kind="stable")
+    outer = draws.take(order[: np.searchsorted(np.cumsum(draws.weights[order]), 0.3) + 1])
+    return replace(outer, log_weights=outer.log_weights / 2)
+
+
+def _around(particles: Draws, bulk: Triangular) -> Mixture:
+    """Gaussians around clusters of particles. Those are related, so `bulk` lends its shape."""
+    dim = particles.points.shape[1]
+    mixture = Mixture.of([bulk])
+    count = int(np.clip(len(particles) / (2 * needed_size(dim)), 1, _MOST_NEW_COMPONENTS))
+    if count > 1:
+        mixture = mixture_fit.resized(particles, count)
+    parts = [part for part in mixture_fit.parts_of(mixture, particles) if part.effective_size]
+    return Mixture.of(moment_gaussian(p.points, p.weights, bulk, related=4) for p in parts)

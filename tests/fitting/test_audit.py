@@ -1,0 +1,76 @@
+"""Finding and weighing the mass that a map misses, and what that does to its chances."""
+
+import numpy as np
+import pytest
+
+from flowqmc.estimation.first_look import look_at_outputs
+from flowqmc.estimation.goal import Goal
+from flowqmc.estimation.missed import MissedMass
+from flowqmc.fitting.audit import audit, measured
+from flowqmc.fitting.pool import Pool
+from flowqmc.fitting.selection import Judge
+from flowqmc.fitting.widening import exploring
+from flowqmc.maps.draws import Draws
+from flowqmc.targets.outputs import Integrand
+
+from .gaussians import assert_mean_is, round_density, round_mixture, unwidened
+
+# A standard normal with a shoulder, where the map of the normal alone puts next to no points.
+SHOULDER = 0.01
+PARTS = [[0, 0, 0], [6.5, 0, 0]], [1.0, 0.7], [1 - SHOULDER, SHOULDER]
+WHOLE, BULK = round_mixture(*PARTS), round_mixture([[0, 0, 0]])
+
+
+@pytest.fixture(scope="module")
+def density():
+    return round_density(*PARTS)
+
+
+def the_point_itself(density):
+    return Integrand.examine(density.target, None, density.evaluate(np.zeros((4, density.dim))))
+
+
+def audited(density, transport, seed):
+    """A pool of the map's own points, and what the audit finds from those."""
+    pool = Pool(density, np.random.default_rng(seed))
+    pool.sample(transport, 2048)
+    return pool, audit(pool, transport, Draws.empty(density.dim), 20_000, 1e-3)
+
+
+def test_missed_mass_is_found_and_weighed(density):
+    transport, masses, centres = unwidened(BULK), [], []
+    for seed in range(8):
+        pool, particles = audited(density, transport, seed)
+        assert np.median(particles.points[:, 0]) > 4
+        patched = measured(pool, transport, particles, 10)
+        assert patched.components[0] is BULK.components[0]
+        missed = MissedMass.of(transport, pool.draws, density, the_point_itself(density))
+        masses.append([np.exp(missed.log_masses).sum(), -np.expm1(patched.log_masses[0])])
+        centres.append(np.average(missed.outputs, axis=0, weights=np.exp(missed.log_masses)))
+    assert_mean_is(masses, SHOULDER, 0.05 * SHOULDER)
+    assert_mean_is(centres, PARTS[0][1], 0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_exact_map_misses_nothing(density, seed):
+    transport = unwidened(WHOLE)
+    pool, particles = audited(density, transport, seed)
+    assert not len(particles)
+    pool.sample(exploring(WHOLE), 2048)
+    assert not len(MissedMass.of(transport, pool.draws, density, the_point_itself(density)).chances)
+
+
+@pytest.mark.parametrize("goal", [Goal.of(1e-3, None, None), Goal.of(None, None, 4096)], ids=str)
+def test_a_map_that_misses_mass_loses_though_its_pilot_looks_better(density, goal):
+    rng, integrand = np.random.default_rng(0), the_point_itself(density)
+    narrow, covering = unwidened(BULK), exploring(round_mixture(PARTS[0], 1.5, PARTS[2]))
+    judge = Judge(density, integrand, look_at_outputs(density, integrand, covering), goal, rng)
+    pool = Pool(density, rng)
+    pool.sample(covering, 4096)
+    missing, whole = (judge.tried(transport, pool.draws, 256) for transport in (narrow, covering))
+    assert goal.excess(missing.pilot.scatter) < goal.excess(whole.pilot.scatter)
+    assert whole.bias == 0
+    assert missing.bias > 1
+    assert whole.beats(missing)
+    assert not missing.beats(whole)
+    assert not whole.beats(whole._replace(work=1.05 * whole.work))  # within the noise of pilots

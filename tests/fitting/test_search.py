@@ -1,0 +1,32 @@
+"""The search for modes, on its own."""
+
+import numpy as np
+import pytest
+
+from flowqmc.fitting.search import Effort, ModeSearch
+
+from .gaussians import round_density
+
+
+def searched(density, seed=0):
+    effort, rng = Effort.of("normal", density), np.random.default_rng(seed)
+    search = ModeSearch(density, density.scatter, effort, rng)
+    search.run()
+    return search
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_mode_is_found_once_with_its_mass(seed):
+    centres = np.array([[0, 0, 0], [9, 0, 0], [0, -8, 5], [-7, 7, 0], [5, 5, -9]])
+    masses = np.array([0.4, 0.3, 0.15, 0.1, 0.05])
+    search = searched(round_density(centres, [1.0, 0.5, 0.7, 0.4, 1.0], masses), seed)
+    peaks = sorted(search.peaks, key=lambda peak: -peak.log_mass)
+    np.testing.assert_allclose([peak.gaussian.centre for peak in peaks], centres, atol=1e-2)
+    np.testing.assert_allclose(np.exp([peak.log_mass for peak in peaks]), masses, rtol=1e-2)
+
+
+def test_a_second_peak_lengthens_the_search():
+    one, two = searched(round_density([[0, 0]])), searched(round_density([[0, 0], [8, 0]]))
+    assert (len(one.peaks), len(two.peaks)) == (1, 2)
+    assert one.effort.usual <= one.spent < 1.25 * one.effort.usual
+    assert 2 * one.effort.usual <= two.spent < two.effort.rugged

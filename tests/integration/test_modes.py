@@ -1,0 +1,75 @@
+"""How hard the search for modes looks, and what a result says of them."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import flowqmc as fq
+
+from .checks import SIGMAS, assert_right, log_normal, standard_normal
+
+
+def with_narrow_mode(x, centre, xp=jnp):
+    """0.7 N(0, I) + 0.3 N(centre, 0.5² I)."""
+    narrow = log_normal(x, centre, 0.5).sum(axis=-1)
+    return xp.logaddexp(math.log(0.7) + standard_normal(x), math.log(0.3) + narrow)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("xp", [jnp, np], ids=["jax", "numpy"])
+def test_a_narrow_second_mode_in_six_dimensions(xp, seed):
+    centre = np.full(6, 8 / math.sqrt(6))
+    target = fq.Target(
+        lambda x: with_narrow_mode(xp.asarray(x), centre, xp), 6, vectorized=xp is np
+    )
+    assert_right(fq.integrate(target, tol=1e-2, seed=seed), 0.0, 0.3 * centre, 1.8, 1e-2)
+
+
+def test_modes_have_their_locations_and_shares_also_after_saving(tmp_path):
+    centre = np.array([7.0, -5.0])
+    result = fq.integrate(fq.Target(lambda x: with_narrow_mode(x, centre), 2))
+    locations, shares = zip(*result.modes, strict=True)
+    np.testing.assert_allclose(locations, [[0, 0], centre], atol=1e-2)
+    stderr = math.sqrt(0.7 * 0.3 * np.exp(2 * result.log_weights).sum())
+    np.testing.assert_allclose(shares, [0.7, 0.3], atol=SIGMAS * stderr)
+    assert sum(shares) == pytest.approx(1)
+
+    result.save(tmp_path / "result")
+    np.testing.assert_equal(fq.load(tmp_path / "result").modes, result.modes)
+
+
+def test_the_location_of_a_mode_is_shaped_like_a_point():
+    target = fq.Target(lambda x: standard_normal(x - np.array([1.0, 2.0])), names=["a", "b"])
+    result = fq.integrate(target, tol=1e-2)
+    ((location, share),) = result.modes
+    assert location == pytest.approx(result.mean, abs=0.05)
+    assert share == pytest.approx(1)
+
+
+@pytest.mark.parametrize("entry", [fq.integrate, fq.fit_transport])
+@pytest.mark.parametrize(
+    "search", ["fast", "", 0, -1000, 10, 1000.5, math.nan, math.inf, None, True]
+)
+def test_a_bad_search_is_refused(entry, search):
+    with pytest.raises((TypeError, ValueError), match="search must be"):
+        entry(fq.Target(standard_normal, 2), search=search)
+
+
+def searched(search):
+    result = fq.integrate(fq.Target(standard_normal, 2), tol=1e-2, search=search)
+    assert_right(result, 0.0, [0, 0], tol=1e-2)
+    return result
+
+
+def test_a_more_thorough_search_spends_more_and_sees_smaller_basins():
+    quick, normal, thorough = map(searched, ["quick", "normal", "thorough"])
+    assert quick.n_evaluations < normal.n_evaluations < thorough.n_evaluations
+    basins = [result.diagnostics.smallest_basin for result in (quick, normal, thorough)]
+    assert basins[0] > basins[1] > basins[2]
+
+
+def test_a_search_of_a_given_number_of_evaluations():
+    short, long = searched(2000), searched(1e5)
+    assert long.n_evaluations - short.n_evaluations == pytest.approx(98_000, rel=0.2)
