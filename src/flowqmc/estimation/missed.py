@@ -18,6 +18,7 @@ from flowqmc.targets.outputs import Integrand
 from flowqmc.weights import weighted_quantile
 
 _UNSEEN_HITS = 2.0  # a region that expects fewer points than this may well get none
+_UNDERSTATEMENT = 2.0  # the draws reach only a part of such a region themselves
 _SHORTEST_RUN = 512
 
 
@@ -65,22 +66,38 @@ class MissedMass:
             np.nan_to_num(outputs, posinf=0, neginf=0),
         )
 
+    def share(self, estimate: Estimate, points: float) -> float:
+        """The share of the whole mass that a run of so many `points` is likely to miss."""
+        missed = self._unseen(estimate, points).sum()
+        return float(missed / (1 + missed))
+
     def errors(self, estimate: Estimate, points: float, is_plain: bool) -> Estimate:
         """`estimate` with no errors but those that so many `points` would have from this mass."""
-        before = np.cumsum(self.chances) - self.chances
+        shares = _UNDERSTATEMENT * self._unseen(estimate, points)
         with np.errstate(all="ignore"):
-            unseen = np.clip((_UNSEEN_HITS / points - before) / (self.chances + 1e-300), 0, 1)
-            log_unit = estimate.log_evidence if math.isfinite(estimate.log_evidence) else 0.0
-            shares = unseen * np.exp(np.minimum(self.log_masses - log_unit, 200))
             of_integral = shares @ np.abs(self.outputs)
             of_mean = of_integral if is_plain else shares @ np.abs(self.outputs - estimate.mean)
             return replace(
                 estimate,
                 stderr=of_mean,
-                integral_stderr=np.where(of_integral > 0, of_integral * np.exp(log_unit), 0.0),
+                integral_stderr=np.where(
+                    of_integral > 0, of_integral * np.exp(_log_unit(estimate)), 0.0
+                ),
                 relative_integral_stderr=np.nan_to_num(of_integral / np.abs(estimate.mean)),
                 log_evidence_stderr=0.0 if is_plain else math.log1p(shares.sum()),
             )
+
+    def _unseen(self, estimate: Estimate, points: float) -> np.ndarray:
+        """The mass that the run misses in each place, over the mass that it finds."""
+        before = np.cumsum(self.chances) - self.chances
+        with np.errstate(all="ignore"):
+            unseen = np.clip((_UNSEEN_HITS / points - before) / (self.chances + 1e-300), 0, 1)
+        return unseen * np.exp(np.minimum(self.log_masses - _log_unit(estimate), 200))
+
+
+def _log_unit(estimate: Estimate) -> float:
+    """Over an infinite volume, means are integrals."""
+    return estimate.log_evidence if math.isfinite(estimate.log_evidence) else 0.0
 
 
 def usual_log_weight(draws: Draws, reach: Reach) -> float:

@@ -166,7 +166,7 @@ def _doubts_of_the_fit(run: Run) -> list[str]:
 
 
 def _missed_share(run: Run) -> float:
-    return -math.expm1(-run.bias(run.points).log_evidence_stderr)
+    return run.missed.share(run.scatter, run.points) if run.job.integrand.log_volume is None else 0
 
 
 def _rate(history: list[Level]) -> float:

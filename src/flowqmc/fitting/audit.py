@@ -58,7 +58,12 @@ def audit_size(density: LogDensity, points: float) -> float:
 
 
 def audit(
-    pool: Pool, transport: Transport, sightings: Draws, evaluations: float, tolerance: float
+    pool: Pool,
+    transport: Transport,
+    sightings: Draws,
+    evaluations: float,
+    tolerance: float,
+    has_funnel: bool = False,
 ) -> Draws:
     """Points of the pool's density to which `transport` would give unusually large weights.
 
@@ -66,6 +71,7 @@ def audit(
         sightings: points from elsewhere that may lie in such places.
         evaluations: about how many to spend.
         tolerance: a hundredth of this is the least mass that is looked for.
+        has_funnel: the density may rise without end into an ever smaller volume.
     """
     density, draws = pool.density, pool.draws.thinned(8192)
 
@@ -80,12 +86,15 @@ def audit(
     log_usual = usual_log_weight(draws, transport.reach(draws.points))
     count = int(np.clip(evaluations / 80, 16, 512))
     levels = int(np.clip(math.log(tolerance / 100) / math.log(SURVIVING_SHARE), 3, 7))
-    starts = _outer(draws, score(draws.points, draws.log_density)).resampled(count, pool.rng).points
-    sightings = sightings.take(log_weights(sightings.points, sightings.log_density) > 1)
-    chains = Chains(density, starts, pool.rng, with_gradients=False)
     sweeps = int(np.clip(evaluations / (levels * count * 3), 2, 12))
-    climbing = subset_simulation(chains, transport.mixture, score, sweeps)
-    found = [chains.draws for _ in zip(range(levels), climbing, strict=False)]
+    found = []
+    # A funnel's neck is a small part of the tails, but it holds all the highest points.
+    for raised in (score, _height) if has_funnel else (score,):
+        starts = _highest(draws, raised(draws.points, draws.log_density)).resampled(count, pool.rng)
+        chains = Chains(density, starts.points, pool.rng, with_gradients=False)
+        climbing = subset_simulation(chains, transport.mixture, raised, sweeps)
+        found += [chains.draws for _ in zip(range(levels), climbing, strict=False)]
+    sightings = sightings.take(log_weights(sightings.points, sightings.log_density) > 1)
     if len(sightings):
         chains = Chains(
             density,
@@ -132,7 +141,11 @@ def measured(pool: Pool, transport: Transport, particles: Draws, harmful: float)
     return mixture.joined(added, log_mass - math.log(-math.expm1(log_mass)))
 
 
-def _outer(draws: Draws, scores: np.ndarray) -> Draws:
+def _height(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+    return log_density
+
+
+def _highest(draws: Draws, scores: np.ndarray) -> Draws:
     """The draws of the highest scores, with weights that favour the tails.
 
     They hold a good part of the mass. From only the farthest, chains could not reach a missed

@@ -120,7 +120,7 @@ def _audited(state: State, best: Candidate) -> State:
         return replace(state, untried=())
     tolerance = max(problem.goal.tightest * max(best.excess, 1), 1e-6)
     size = audit_size(pool.density, 0 if state.untried else best.points)
-    particles = audit(pool, transport, state.sightings, size, tolerance)
+    particles = audit(pool, transport, state.sightings, size, tolerance, state.cover.has_funnel)
     harmful = max(best.points * tolerance, 10)
     patched = measured(pool, transport, particles, harmful) if len(particles) else None
     best = state.judge.forecast(best.pilot, pool.draws, best.handicap)

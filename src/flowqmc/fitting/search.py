@@ -9,8 +9,9 @@ import numpy as np
 from flowqmc.errors import DensityError
 from flowqmc.fitting.ascent import ascend, axis_factors
 from flowqmc.fitting.laplace import Peak, laplace
+from flowqmc.fitting.relabelling import label_swaps
 from flowqmc.maps.draws import Draws
-from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.mixture import MAX_COMPONENTS, Mixture
 from flowqmc.maps.triangular import Triangular
 from flowqmc.targets.density import LogDensity, is_costly
 
@@ -69,6 +70,7 @@ class ModeSearch:
         self._found_at: list[int] = []  # what had been spent when each peak was
         self.starting_points = 0
         self._metric: Mixture | None = None
+        self._relabelled: Peak | None = None
         self.highest_starts = self.parents = Draws.empty(density.dim)
 
     @property
@@ -94,6 +96,8 @@ class ModeSearch:
             size = min(goal / 8, max(self.spent / 2, 32 * (self.density.dim + 2)), 2**14)
             try:
                 self._generation(int(max(min(size, budget.evaluations_left / 4), 16)))
+                if self.peaks:
+                    self._add_relabellings()
             finally:
                 self.spent += budget.evaluations - before
                 self._found_at += [self.spent] * (len(self.peaks) - len(self._found_at))
@@ -137,6 +141,22 @@ class ModeSearch:
                 pending = pending[~_is_near(ends.points[pending], peak)]
                 if not peak.is_regular:  # ascents end all over a ridge or a wall
                     pending = pending[~self._on_known_peak(tops.take(pending))]
+
+    def _add_relabellings(self) -> None:
+        """If the best peak is as high with some of its coordinates swapped, follow those swaps."""
+        best = max(self.peaks, key=lambda peak: peak.log_mass)
+        if best is self._relabelled or not len(orders := label_swaps(self.density.dim)):
+            return
+        self._relabelled, latest = best, [best]
+        images = self.density.permuted(best.gaussian.centre[None], orders)
+        is_high = self.density.log_prob(images) > best.height - 15
+        orders = orders[is_high & ~_is_near(images, best)]
+        while len(orders) and latest and best.is_regular and len(self.peaks) < MAX_COMPONENTS:
+            centres, count = np.array([peak.gaussian.centre for peak in latest]), len(self.peaks)
+            self.ascend_from(
+                self._evaluated(self.density.permuted(centres, orders)), MAX_COMPONENTS
+            )
+            latest = [peak for peak in self.peaks[count:] if peak.height > best.height - 15]
 
     def _generation(self, size: int) -> None:
         fresh = size // 4 if self.peaks else size

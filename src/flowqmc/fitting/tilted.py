@@ -57,5 +57,8 @@ class Tilted:
             log_tilt[rows] = self.log_tilt(outputs)
         return evaluation.log_density + log_tilt
 
+    def permuted(self, u: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        return self.density.permuted(u, orders)
+
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise NotImplementedError("the integrand is never differentiated")

@@ -37,6 +37,7 @@ class LogDensity(Protocol):
     def differentiable(self) -> bool: ...
     def log_prob(self, u: np.ndarray) -> np.ndarray: ...
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def permuted(self, u: np.ndarray, orders: np.ndarray) -> np.ndarray: ...
 
 
 def is_costly(density: LogDensity) -> bool:
@@ -123,6 +124,10 @@ class Density:
     def turn(self, u: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         """Points (n, dim) with their periodic coordinates turned by `cuts`."""
         return self.model.move_cuts(u, cuts)
+
+    def permuted(self, u: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """Points (n, dim) with their parameters in each of the `orders`, as more rows."""
+        return self.turn(self.turn(u, self.cuts)[:, orders].reshape(-1, self.dim), -self.cuts)
 
     def check_at_mass(self, u: np.ndarray) -> tuple[Evaluation, bool]:
         """Evaluate at points that matter, and test the assumptions that we make of the function.
