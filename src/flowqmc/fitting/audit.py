@@ -23,7 +23,7 @@ from flowqmc.maps.draws import Draws
 from flowqmc.maps.mixture import Mixture
 from flowqmc.maps.transport import Transport
 from flowqmc.maps.triangular import Triangular
-from flowqmc.targets.density import LogDensity, is_costly
+from flowqmc.targets.density import LogDensity, affordable
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Maps points and their log densities to the values that subset simulation raises."""
@@ -50,7 +50,7 @@ def subset_simulation(
 
 def audit_size(density: LogDensity, points: float) -> float:
     """The evaluations that an audit is worth, after this fit and ahead of so many `points`."""
-    least = 300 * (density.dim + 8) * (1 if is_costly(density) else 6)
+    least = affordable(density, 300 * (density.dim + 8), 6)
     return min(
         max(least, min(max(points / 16, density.budget.evaluations / 6), 6 * least)),
         min(density.budget.evaluations_left / 3, density.budget.granted / 12),

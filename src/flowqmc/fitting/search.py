@@ -13,7 +13,7 @@ from flowqmc.fitting.relabelling import label_swaps
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.mixture import MAX_COMPONENTS, Mixture
 from flowqmc.maps.triangular import Triangular
-from flowqmc.targets.density import LogDensity, is_costly
+from flowqmc.targets.density import LogDensity, affordable
 
 Search = Literal["quick", "normal", "thorough"] | int
 Scatter = Callable[[int, np.random.Generator], np.ndarray]
@@ -50,9 +50,7 @@ class Effort(NamedTuple):
         if not isinstance(search, str):
             return cls(search / 4, search, search, search)
         size = SEARCH_FACTORS[search] * 70 * (density.dim + 6) ** 2
-        usual = np.clip(
-            density.budget.granted / 10, size / 8, size * (1 if is_costly(density) else 3)
-        )
+        usual = np.clip(density.budget.granted / 10, size / 8, affordable(density, size, 3))
         return cls(size / 8, usual, _RUGGED_FACTOR * size, 64 * _RUGGED_FACTOR * size)
 
 

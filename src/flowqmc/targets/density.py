@@ -18,6 +18,7 @@ from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.target import Target
 
 _COSTLY_SECONDS = 5e-5
+_UNNOTICED_SECONDS = 0.1
 _AMPLE_EVALUATIONS = 50_000
 _EXAMINED_PROBES = 4
 _PROBES = {True: 12, False: 96}  # by whether the density is costly
@@ -43,6 +44,12 @@ class LogDensity(Protocol):
 def is_costly(density: LogDensity) -> bool:
     """Whether evaluations should be spent sparingly."""
     return density.seconds > _COSTLY_SECONDS or density.budget.granted < _AMPLE_EVALUATIONS
+
+
+def affordable(density: LogDensity, evaluations: float, factor: float) -> float:
+    """So many evaluations; or up to `factor` times as many, if nobody would notice their time."""
+    unnoticed = 0 if is_costly(density) else _UNNOTICED_SECONDS / density.seconds
+    return float(np.clip(unnoticed, evaluations, factor * evaluations))
 
 
 class Density:
