@@ -158,10 +158,17 @@ def _highest(draws: Draws, scores: np.ndarray) -> Draws:
 
 def _around(particles: Draws, bulk: Triangular) -> Mixture:
     """Gaussians around clusters of particles. Those are related, so `bulk` lends its shape."""
+
+    def gaussian(part: Draws) -> Triangular:
+        shape = bulk
+        for _ in range(4):  # each pass keeps less of it, or a neck would be far too wide
+            shape = moment_gaussian(part.points, part.weights, shape, related=4)
+        return shape
+
     dim = particles.points.shape[1]
     mixture = Mixture.of([bulk])
     count = int(np.clip(len(particles) / (2 * needed_size(dim)), 1, _MOST_NEW_COMPONENTS))
     if count > 1:
         mixture = mixture_fit.resized(particles, count)
     parts = [part for part in mixture_fit.parts_of(mixture, particles) if part.effective_size]
-    return Mixture.of(moment_gaussian(p.points, p.weights, bulk, related=4) for p in parts)
+    return Mixture.of(map(gaussian, parts))

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from flowqmc.fitting.conditional import Form
-from flowqmc.fitting.forms import forms_on_given_axes, forms_on_own_axes, standardised
+from flowqmc.fitting.forms import (
+    forms_of_a_funnel,
+    forms_on_given_axes,
+    forms_on_own_axes,
+    standardised,
+)
 from flowqmc.fitting.triangular_fit import (
     Fit,
     fit_radial,
@@ -90,7 +95,12 @@ def fit_component(
         evidence = evidence * standardised(residual, evidence)
 
     def forms() -> Iterator[tuple[Triangular, Form]]:
-        yield from forms_on_given_axes(whitening, sample, evidence)
+        # The small ones first: after a good fit, the large ones are not worth their time.
+        quick = (
+            *forms_on_given_axes(whitening, sample, evidence),
+            *forms_of_a_funnel(whitening, sample),
+        )
+        yield from sorted(quick, key=lambda pair: parameter_count(dim, pair[1]))
         is_poor = best.variance > max(curve_above, _NEARLY_GAUSSIAN / 30)
         if dim > 1 and is_poor and sample.effective_size > 3 * needed_size(dim):
             yield from forms_on_own_axes(whitening, sample)

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 _MOST_ITERATIONS = 60
+_FUNNEL_SHARE = 0.1  # of the variance of the log of the squared radius
 _TANH_VARIANCE, _HYPOT_VARIANCE = 0.06, 0.15  # about those of the two contrasts under a normal
 
 
@@ -42,6 +44,25 @@ def bending_directions(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         moments = (y.T * (weights * column)) @ y
         gram += moments @ moments
     return np.linalg.eigh(gram)[1][:, ::-1]
+
+
+def funnel_directions(y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    """The direction that sets the spread of the others, and then those, the least affected first.
+
+    None if no direction accounts for much of that spread.
+    """
+    others, axis = y, np.zeros(y.shape[1])
+    for _ in range(3):
+        sizes = np.log(np.einsum("ij,ij->i", others, others) + 1e-12)
+        sizes -= weights @ sizes
+        slopes = (weights * sizes) @ y
+        if not slopes @ slopes > _FUNNEL_SHARE * (weights @ sizes**2):
+            return None
+        axis = slopes / np.linalg.norm(slopes)
+        others = y - np.outer(y @ axis, axis)
+    rest = linalg.null_space(axis[None])
+    effects, turn = np.linalg.eigh(rest.T @ (y.T * (weights * np.tanh(y @ axis))) @ y @ rest)
+    return np.column_stack([axis, rest @ turn[:, np.argsort(np.abs(effects))]])
 
 
 def _scores(s: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from flowqmc.fitting.conditional import Form
-from flowqmc.fitting.directions import bending_directions, independent_directions
+from flowqmc.fitting.directions import bending_directions, funnel_directions, independent_directions
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.triangular import Triangular
 
@@ -42,6 +42,13 @@ def forms_on_given_axes(
         forms[2:2] = _sparse(scaling + bending, hubs, sample.effective_size)
     for order, form in forms:
         yield Triangular.affine(whitening.centre, whitening.factor, order), form
+
+
+def forms_of_a_funnel(whitening: Triangular, sample: Draws) -> Iterator[tuple[Triangular, Form]]:
+    """Forms that are led by whatever direction sets the spread of the others, if one does."""
+    if (axes := funnel_directions(whitening.whiten(sample.points), sample.weights)) is not None:
+        for drivers in range(1, min(len(axes), 3)):
+            yield whitening.turned(axes), Form(drivers, skewed=True, bent=True, oblique=True)
 
 
 def forms_on_own_axes(whitening: Triangular, sample: Draws) -> Iterator[tuple[Triangular, Form]]:

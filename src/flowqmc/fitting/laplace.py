@@ -50,8 +50,11 @@ def laplace(density: LogDensity, point: np.ndarray, height: float) -> Peak:
             break
     # Around a true peak the density has fallen, but not vanished, two widths out on every axis.
     falls = heights - density.log_prob(points + 2 * np.vstack([factor.T, -factor.T]))
-    is_regular = not on_wall and bool(np.all((falls > 0.3) & (falls < 100)))
-    return Peak(Triangular.affine(points[0], factor), float(heights[0]), is_regular, on_wall)
+    gaussian = Triangular.affine(points[0], factor)
+    # Where float64 runs out, as deep in a funnel, its rounding makes peaks without number.
+    is_resolved = np.all(np.abs(gaussian.inverse_factor) @ np.spacing(np.abs(points[0])) < 1e-3)
+    is_regular = not on_wall and bool(is_resolved and np.all((falls > 0.3) & (falls < 100)))
+    return Peak(gaussian, float(heights[0]), is_regular, on_wall)
 
 
 def _curvature(

@@ -1,6 +1,5 @@
 """The search for modes: a population that looks for what the known ones do not explain."""
 
-import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -8,10 +7,11 @@ import numpy as np
 
 from flowqmc.errors import DensityError
 from flowqmc.fitting.ascent import ascend, axis_factors
+from flowqmc.fitting.landscape import Landscape
 from flowqmc.fitting.laplace import Peak, laplace
 from flowqmc.fitting.relabelling import label_swaps
 from flowqmc.maps.draws import Draws
-from flowqmc.maps.mixture import MAX_COMPONENTS, Mixture
+from flowqmc.maps.mixture import MAX_COMPONENTS
 from flowqmc.maps.triangular import Triangular
 from flowqmc.targets.density import LogDensity, affordable
 
@@ -22,8 +22,8 @@ SEARCH_FACTORS = {"quick": 0.25, "normal": 1.0, "thorough": 8.0}
 
 _RUGGED_FACTOR = 20
 _ITERATIONS_PER_ASCENT = 25
+_MOST_DEAD_ENDS = 4  # among ascents that end together, before only converged ones are examined
 _NEGLIGIBLE_LOG_MASS = -25.0  # by the optimiser's own rough curvature
-_VALLEY_POSITIONS = np.array([0.03, 0.15, 0.5, 0.85])[:, None, None]
 
 
 class NoSupport(DensityError):
@@ -67,7 +67,7 @@ class ModeSearch:
         self.spent = 0
         self._found_at: list[int] = []  # what had been spent when each peak was
         self.starting_points = 0
-        self._metric: Mixture | None = None
+        self._last_landscape = Landscape(density, ())
         self._relabelled: Peak | None = None
         self.highest_starts = self.parents = Draws.empty(density.dim)
 
@@ -119,6 +119,7 @@ class ModeSearch:
         pending = np.argsort(-ends.heights, kind="stable")
         pending = pending[~self._on_known_peak(tops.take(pending))]
         found: list[Peak] = []
+        dead_ends = 0
         best = max(self.peaks, key=lambda known: known.log_mass, default=None)
         while len(pending):
             row, pending = pending[0], pending[1:]
@@ -137,8 +138,12 @@ class ModeSearch:
                 self.peaks.append(peak)
                 best = max(best, peak, key=lambda known: known.log_mass)
                 pending = pending[~_is_near(ends.points[pending], peak)]
-                if not peak.is_regular:  # ascents end all over a ridge or a wall
+                if not peak.is_regular:  # ascents end all over a ridge, a funnel or a wall
                     pending = pending[~self._on_known_peak(tops.take(pending))]
+            if (
+                dead_ends := dead_ends + (not (peak.is_regular or peak.on_wall))
+            ) >= _MOST_DEAD_ENDS:
+                pending = pending[ends.converged[pending]]
 
     def _add_relabellings(self) -> None:
         """If the best peak is as high with some of its coordinates swapped, follow those swaps."""
@@ -157,7 +162,7 @@ class ModeSearch:
             latest = [peak for peak in self.peaks[count:] if peak.height > best.height - 15]
 
     def _generation(self, size: int) -> None:
-        fresh = size // 4 if self.peaks else size
+        fresh = size // 5 if self.peaks else size
         # The centre of the prior or the box is often the only place where nothing underflows.
         starts = self._scatter(fresh, self._rng)
         starts[:1] = starts[:1] if self.starting_points else 0
@@ -167,11 +172,13 @@ class ModeSearch:
         highest = Draws.joined([self.highest_starts, starts])
         self.highest_starts = highest.take(np.argsort(-highest.log_density, kind="stable")[:512])
         if self.peaks:
-            starts = Draws.joined([starts, self._evaluated(self._offspring(size // 2))])
+            starts = Draws.joined([starts, self._evaluated(self._offspring(2 * size // 5))])
         family = Draws.joined([self.parents, starts])
         self.parents = family.take(self._most_surprising(family)[: size // 16 + self.density.dim])
         if self.peaks:
-            starts = Draws.joined([starts, self._evaluated(self._around_peaks(size // 4))])
+            starts = Draws.joined(
+                [starts, self._evaluated(self._landscape.around(2 * size // 5, self._rng))]
+            )
         ranked = starts.take(self._most_surprising(starts))
         calls = 1 if self.density.differentiable else self.density.dim + 1
         ascents = max(size // (_ITERATIONS_PER_ASCENT * calls + 8 * self.density.dim), 2)
@@ -179,49 +186,24 @@ class ModeSearch:
         beyond_valleys = beyond_valleys.take(np.flatnonzero(~self._on_known_peak(beyond_valleys)))
         if self.peaks:
             # Far out on another peak's slope, the way to a known one may have no valley at all.
-            above = starts.take(self._most_above_peaks(starts)[: ascents // 2])
+            above = starts.take(self._landscape.by_fall(starts)[: ascents // 2])
             beyond_valleys = beyond_valleys.take(np.arange(len(beyond_valleys))[:ascents])
             beyond_valleys = Draws.joined([above, beyond_valleys])
         self._ascend(beyond_valleys.take(np.arange(len(beyond_valleys))[:ascents]))
-
-    def _most_above_peaks(self, draws: Draws) -> np.ndarray:
-        """The rows in order of how little they have fallen, beside the nearest peak's Gaussian.
-
-        Each is compared with others at about its distance, since tails may be heavy or bounded.
-        """
-        indices, closeness = self._nearest_peaks(draws.points)
-        falls = np.array([peak.height for peak in self.peaks])[indices] - draws.log_density
-        rows = np.flatnonzero(closeness < -self.density.dim)
-        rows = rows[np.argsort(closeness[rows], kind="stable")]
-        ratios, scores = falls[rows] / -closeness[rows], [np.empty(0)]
-        for band in np.array_split(ratios, len(rows) // 64 + 1) if len(rows) else ():
-            lower, middle, upper = np.quantile(band, [0.25, 0.5, 0.75])
-            scores.append((band - middle) / (upper - lower + 1e-3 * abs(middle) + 1e-300))
-        rows = rows[np.argsort(np.concatenate(scores), kind="stable")]
-        return rows[_in_turns(indices[rows])]
 
     def _evaluated(self, points: np.ndarray) -> Draws:
         heights = self.density.log_prob(points)
         return Draws(points, heights, np.zeros(len(points))).take(np.flatnonzero(heights > -np.inf))
 
     def _most_surprising(self, draws: Draws) -> np.ndarray:
-        """The rows in order of their rank in closeness to a peak over their rank in height.
-
-        Around a Gaussian the two ranks agree. Ranks need no guess at how fast the tails fall.
-        """
-        by_height = np.argsort(-draws.log_density, kind="stable")
         if not self.peaks:
-            return by_height
-        indices, closeness = self._nearest_peaks(draws.points[by_height])
-        closeness_ranks = np.argsort(np.argsort(-closeness, kind="stable"))
-        ratios = (closeness_ranks + 10) / (np.arange(len(draws)) + 10)
-        order = np.argsort(-ratios, kind="stable")
-        return by_height[order[_in_turns(indices[order])]]
+            return np.argsort(-draws.log_density, kind="stable")
+        return self._landscape.by_rank(draws)
 
     def _offspring(self, count: int) -> np.ndarray:
         """Differential evolution, which keeps each direction as wide as the parents are."""
         if len(self.parents) < 3:
-            return self._around_peaks(count)
+            return self._landscape.around(count, self._rng)
         a, b, c = self.parents.points[self._rng.integers(len(self.parents), size=(3, count))]
         offspring = a + self._rng.uniform(0.1, 0.7, (count, 1)) * (b - c)
         # Modes often agree in most parameters, and differ in one such as a period or a time.
@@ -232,58 +214,17 @@ class ModeSearch:
         redrawn = self._rng.random(a.shape) < np.clip(differences**2, 0.2 / len(best), 0.7)
         return np.where(redrawn, fresh, np.where(inherited, best, offspring))
 
-    def _around_peaks(self, count: int) -> np.ndarray:
-        """Points a few to many widths from the best peaks, or as far as those are apart."""
-        masses = np.nan_to_num([peak.log_mass for peak in self.peaks], nan=-np.inf)
-        best = [self.peaks[index].gaussian for index in np.flatnonzero(masses >= masses.max() - 10)]
-        centres, factors = np.array([g.centre for g in best]), np.array([g.factor for g in best])
-        own, a, b = self._rng.integers(len(best), size=(3, count))
-        noise = self._rng.normal(size=(count, self.density.dim))
-        noise *= np.exp(self._rng.uniform(math.log(1.5), math.log(10), (count, 1)))
-        for index in np.unique(own):
-            noise[own == index] = noise[own == index] @ factors[index].T
-        leaps = (centres[a] - centres[b]) * (self._rng.random((count, 1)) < 0.5)
-        return centres[own] + noise + leaps
-
-    def _nearest_peaks(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their indices, and minus half the squared distances to them in their own widths."""
-        if self._metric is None or len(self._metric) < len(self.peaks):
-            gaussians = [peak.gaussian for peak in self.peaks]
-            self._metric = Mixture.of(gaussians, [gaussian.log_volume for gaussian in gaussians])
-        top = self._metric.components[0].centre
-        indices, log_terms = self._metric.most_responsible(np.vstack([points, top]))
-        return indices[:-1], log_terms[:-1] - log_terms[-1]
-
     def _on_known_peak(self, draws: Draws) -> np.ndarray:
-        """Which points are no higher than the nearest peak, with no valley on the way there."""
         if not (self.peaks and len(draws)):
             return np.zeros(len(draws), bool)
-        indices, closeness = self._nearest_peaks(draws.points)
-        nearest = [self.peaks[index] for index in indices]
-        is_lower = draws.log_density < np.array([peak.height for peak in nearest]) + 1
-        same = is_lower & (closeness > -1)
-        if len(rows := np.flatnonzero(is_lower & ~same)):
-            tops = np.array([nearest[row].gaussian.centre for row in rows])
-            between = draws.points[rows] + _VALLEY_POSITIONS * (tops - draws.points[rows])
-            levels = self.density.log_prob(between.reshape(-1, self.density.dim))
-            levels = np.vstack([draws.log_density[rows], levels.reshape(-1, len(rows))])
-            levels = np.vstack([levels, [nearest[row].height for row in rows]])
-            # A valley is lower than something on each side of it.
-            before, after = np.maximum.accumulate(levels), np.maximum.accumulate(levels[::-1])[::-1]
-            same[rows] = (levels >= np.minimum(before, after) - 0.1).all(axis=0)
-        return same
+        return self._landscape.on_a_peak(draws)
+
+    @property
+    def _landscape(self) -> Landscape:
+        if len(self._last_landscape.peaks) < len(self.peaks):
+            self._last_landscape = Landscape(self.density, tuple(self.peaks))
+        return self._last_landscape
 
 
 def _is_near(points: np.ndarray, peak: Peak) -> np.ndarray:
     return np.linalg.norm(peak.gaussian.whiten(points), axis=1) < 1.5
-
-
-def _in_turns(labels: np.ndarray) -> np.ndarray:
-    """An order that takes the first row of each label, then the second of each, and so on.
-
-    Otherwise the flanks of one peak would crowd out all other places.
-    """
-    order = np.argsort(labels, kind="stable")
-    turns = np.empty(len(labels), int)
-    turns[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return np.argsort(turns, kind="stable")

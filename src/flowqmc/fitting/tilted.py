@@ -45,6 +45,10 @@ class Tilted:
     def seconds(self) -> float:
         return self.density.seconds + self.integrand.seconds
 
+    @property
+    def intervals(self) -> np.ndarray:
+        return self.density.intervals
+
     def log_tilt(self, outputs: np.ndarray) -> np.ndarray:
         """The log of the factor on π, at rows of outputs; the floor's where one is no number."""
         sizes = (np.abs(outputs - self.centre) / self.scales).max(axis=1)

@@ -36,6 +36,8 @@ class LogDensity(Protocol):
     def seconds(self) -> float: ...
     @property
     def differentiable(self) -> bool: ...
+    @property
+    def intervals(self) -> np.ndarray: ...
     def log_prob(self, u: np.ndarray) -> np.ndarray: ...
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
     def permuted(self, u: np.ndarray, orders: np.ndarray) -> np.ndarray: ...
@@ -86,6 +88,11 @@ class Density:
     def differentiable(self) -> bool:
         """Whether `gradient` can be called."""
         return self.model.differentiable
+
+    @property
+    def intervals(self) -> np.ndarray:
+        """Which coordinates are the probit of a position between two bounds."""
+        return self.model.space.intervals
 
     @property
     def evaluation_journal(self) -> Journal:

@@ -103,6 +103,16 @@ class Space:
         return np.concatenate([parameter.box.bounds for parameter in self.parameters.values()])
 
     @cached_property
+    def intervals(self) -> np.ndarray:
+        """Which coordinates are the probit of a position between two bounds."""
+        return np.concatenate(
+            [
+                parameter.box.intervals if parameter.transform is None else [False] * parameter.dim
+                for parameter in self.parameters.values()
+            ]
+        ).astype(bool)
+
+    @cached_property
     def has_host_prior(self) -> bool:
         """Whether part of the prior is outside JAX."""
         return any(parameter.host_log_prior for parameter in self.parameters.values())

@@ -1,0 +1,140 @@
+"""What the known peaks lead one to expect of a density, and which points depart from that."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from flowqmc.fitting.laplace import Peak
+from flowqmc.maps.box import LOG_ROOT_TWO_PI
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.triangular import Triangular
+from flowqmc.targets.density import LogDensity
+
+_VALLEY_POSITIONS = np.array([0.03, 0.15, 0.5, 0.85])[:, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """At least one peak of a density.
+
+    Far from a peak, the probit of a bounded parameter bends its level sets out of all recognition.
+    Expectations for such places are therefore formed in flat coordinates, which undo the probits.
+    """
+
+    density: LogDensity
+    peaks: tuple[Peak, ...]
+
+    def on_a_peak(self, draws: Draws) -> np.ndarray:
+        """Which points are no higher than the nearest peak, with no valley on the way there."""
+        indices, closeness = _nearest(self._metric, draws.points)
+        nearest = [self.peaks[index] for index in indices]
+        is_lower = draws.log_density < np.array([peak.height for peak in nearest]) + 1
+        same = is_lower & (closeness > -1)
+        if len(rows := np.flatnonzero(is_lower & ~same)):
+            tops = np.array([nearest[row].gaussian.centre for row in rows])
+            between = draws.points[rows] + _VALLEY_POSITIONS * (tops - draws.points[rows])
+            levels = self.density.log_prob(between.reshape(-1, self.density.dim))
+            levels = np.vstack([draws.log_density[rows], levels.reshape(-1, len(rows))])
+            levels = np.vstack([levels, [nearest[row].height for row in rows]])
+            # A valley is lower than something on each side of it.
+            before, after = np.maximum.accumulate(levels), np.maximum.accumulate(levels[::-1])[::-1]
+            same[rows] = (levels >= np.minimum(before, after) - 0.1).all(axis=0)
+        return same
+
+    def by_rank(self, draws: Draws) -> np.ndarray:
+        """The rows in order of their rank in closeness to a peak over their rank in height.
+
+        Around a Gaussian the two ranks agree. Ranks need no guess at how fast the tails fall.
+        """
+        by_height = np.argsort(-draws.log_density, kind="stable")
+        indices, closeness = _nearest(self._metric, draws.points[by_height])
+        closeness_ranks = np.argsort(np.argsort(-closeness, kind="stable"))
+        ratios = (closeness_ranks + 10) / (np.arange(len(draws)) + 10)
+        order = np.argsort(-ratios, kind="stable")
+        return by_height[order[_in_turns(indices[order])]]
+
+    def by_fall(self, draws: Draws) -> np.ndarray:
+        """The rows in order of how little they have fallen, beside the nearest peak's Gaussian.
+
+        Each is compared with others at about its distance, since tails may be heavy.
+        """
+        points, log_slopes = self._flattened(draws.points)
+        indices, closeness = _nearest(self._flat_metric, points)
+        falls = self._flat_heights[indices] - draws.log_density + log_slopes.sum(axis=1)
+        rows = np.flatnonzero(closeness < -self.density.dim)
+        rows = rows[np.argsort(closeness[rows], kind="stable")]
+        ratios, scores = falls[rows] / -closeness[rows], [np.empty(0)]
+        for band in np.array_split(ratios, len(rows) // 64 + 1) if len(rows) else ():
+            lower, middle, upper = np.quantile(band, [0.25, 0.5, 0.75])
+            scores.append((band - middle) / (upper - lower + 1e-3 * abs(middle) + 1e-300))
+        rows = rows[np.argsort(np.concatenate(scores), kind="stable")]
+        return rows[_in_turns(indices[rows])]
+
+    def around(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Points a few to many widths from the best peaks, or as far as those are apart."""
+        masses = np.nan_to_num([peak.log_mass for peak in self.peaks], nan=-np.inf)
+        best = self._flat_metric.take(np.flatnonzero(masses >= masses.max() - 10))
+        centres = np.array([gaussian.centre for gaussian in best.components])
+        own, a, b = rng.integers(len(best), size=(3, count))
+        # The widest peaks fill most of each level set, and so have the most room to hide another.
+        leaps = rng.random(count) < 0.15
+        widest = rng.choice(len(best), count, p=np.exp(best.log_masses))
+        own = np.where(leaps, own, widest)
+        noise = rng.normal(size=(count, self.density.dim))
+        noise *= np.exp(rng.uniform(math.log(1.3), math.log(9), (count, 1)))
+        for index in np.unique(own):
+            noise[own == index] = noise[own == index] @ best.components[index].factor.T
+        points = centres[own] + noise + (centres[a] - centres[b]) * leaps[:, None]
+        reflected = np.abs((points + 1) % 2 - 1).clip(1e-300, 1 - 1e-16)
+        return np.where(self.density.intervals, special.ndtri(reflected), points)
+
+    def _flattened(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The flat coordinates, and the logs of their derivatives."""
+        intervals, log_slopes = self.density.intervals, -(u**2) / 2 - LOG_ROOT_TWO_PI
+        return np.where(intervals, special.ndtr(u), u), np.where(intervals, log_slopes, 0)
+
+    @cached_property
+    def _metric(self) -> Mixture:
+        return _metric([peak.gaussian for peak in self.peaks])
+
+    @cached_property
+    def _flat_peaks(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._flattened(np.array([peak.gaussian.centre for peak in self.peaks]))
+
+    @cached_property
+    def _flat_heights(self) -> np.ndarray:
+        return np.array([peak.height for peak in self.peaks]) - self._flat_peaks[1].sum(axis=1)
+
+    @cached_property
+    def _flat_metric(self) -> Mixture:
+        if not self.density.intervals.any():
+            return self._metric
+        centres, slopes = self._flat_peaks[0], np.exp(np.maximum(self._flat_peaks[1], -30))
+        factors = slopes[:, :, None] * [peak.gaussian.factor for peak in self.peaks]
+        return _metric(list(map(Triangular.affine, centres, factors)))
+
+
+def _metric(gaussians: list[Triangular]) -> Mixture:
+    """The mixture in which every term is as high as the others."""
+    return Mixture.of(gaussians, [gaussian.log_volume for gaussian in gaussians])
+
+
+def _nearest(metric: Mixture, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest components, and minus half the squared distances to them in their own widths."""
+    indices, log_terms = metric.most_responsible(np.vstack([points, metric.components[0].centre]))
+    return indices[:-1], log_terms[:-1] - log_terms[-1]
+
+
+def _in_turns(labels: np.ndarray) -> np.ndarray:
+    """An order that takes the first row of each label, then the second of each, and so on.
+
+    Otherwise the flanks of one peak would crowd out all other places.
+    """
+    order = np.argsort(labels, kind="stable")
+    turns = np.empty(len(labels), int)
+    turns[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return np.argsort(turns, kind="stable")
