@@ -6,9 +6,11 @@
 flowqmc runs to tol=1e-2, and nautilus at its defaults on one thread; peers/requirements.txt has its
 version. A mode is lost if it holds at least 2% of the mass, and gets under a fifth of that share in
 the weighted sample. "Unflagged" counts the runs that lost one and gave no warning: nautilus has no
-verdict, so its only warning is to reach the cap on calls. Its runs take from half a minute to a
-quarter of an hour or more each; stored runs are skipped, and processes can share the rest.
+verdict, so its only warnings are to reach the cap on calls, or to stall. Its runs take from half a
+minute to a quarter of an hour each; stored runs are skipped, and processes can share the rest.
 """
+
+import signal
 
 import numpy as np
 from scipy import special
@@ -20,6 +22,7 @@ from benchmarks.resumable import ResumableStudy
 TOLERANCE = 1e-2
 LOST_BELOW = 0.2  # of the exact share
 MAX_CALLS = 500_000  # for nautilus, which has no limit of its own
+STALLED_SECONDS = 180  # without a call: nautilus can try for ever to draw from an empty shell
 
 
 def run_flowqmc(problem, seed):
@@ -37,18 +40,36 @@ def run_nautilus(problem, seed):
     prior = nautilus.Prior()
     for name, own in problem.priors.items():
         prior.add_parameter(name, own.in_scipy())
-    sampler = nautilus.Sampler(prior, problem.in_numpy, vectorized=True, seed=seed)
+
+    def log_likelihood(points):
+        signal.alarm(STALLED_SECONDS)
+        return problem.in_numpy(points)
+
+    def stop_reason():
+        signal.signal(signal.SIGALRM, _raise_timeout)
+        try:
+            return "finished" if sampler.run(n_like_max=MAX_CALLS) else "max_evaluations"
+        except TimeoutError:
+            return "stalled"
+        finally:
+            signal.alarm(0)
+
+    sampler = nautilus.Sampler(prior, log_likelihood, vectorized=True, seed=seed)
     with threadpool_limits(1):
-        finished, seconds = timed(sampler.run, n_like_max=MAX_CALLS)
+        reason, seconds = timed(stop_reason)
     points, log_weights, _ = sampler.posterior(return_as_dict=True)
     record = {
-        "stop_reason": "finished" if finished else "max_evaluations",
-        "reliable": bool(finished),
+        "stop_reason": reason,
+        "reliable": reason == "finished",
         "evaluations": int(sampler.n_like),
         "seconds": round(seconds, 1),
         "versions": versions(["nautilus-sampler", "scikit-learn"]),
     }
     return points, log_weights, sampler.log_z, record
+
+
+def _raise_timeout(*_):
+    raise TimeoutError
 
 
 SAMPLERS = {"flowqmc": run_flowqmc, "nautilus": run_nautilus}

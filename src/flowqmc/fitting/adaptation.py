@@ -46,7 +46,8 @@ class Aims(NamedTuple):
         """A closer fit is worth having only if the estimate will take many points."""
         tol = 1e-8 if goal.n else goal.tightest
         if is_costly(density):  # rounds are dear, and arithmetic is not
-            variance, curve_above = np.clip(30 * tol, 0.02 * bool(goal.n), 0.5), 1e-4
+            variance = np.clip(30 * tol, 0.02 * bool(goal.n), 0.5)
+            curve_above = float(np.clip(tol, 1e-4, 1e-2))
         else:
             variance = curve_above = min(0.1, 10 * tol)
         # However far away a share m of the mass lies, it moves a mean by at most √m of its sd.
@@ -88,7 +89,10 @@ def adapt(pool: Pool, mixture: Mixture, aims: Aims, patience: int = 1) -> Iterat
             return
         is_telling = pool.draws.effective_size > mixture_fit.telling_size(mixture.dim, size) / 2
         is_steady = abs(latest.log_mass - last_mass) < 0.02 + 3 / latest.effective_size**0.5
-        stalls = stalls + 1 if is_telling and is_steady and variance > 0.6 * last.variance else 0
+        is_stuck = is_telling and is_steady and variance > 0.6 * last.variance
+        if is_stuck and variance > 1:  # more points, or the form just found, may yet help
+            is_stuck = is_rough and log_weight_variance(mixture, latest) > variance / 2
+        stalls = stalls + 1 if is_stuck else 0
         has_stalled = stalls > (variance > 1)  # a poor fit is measured poorly, so ask twice
         settled = has_stalled or (is_telling and variance < aims.variance)
         last = Adapted(mixture, variance, latest.log_mass + math.log(share), settled)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from flowqmc.fitting.triangular_fit import (
     fit_radial,
     fit_triangular,
     moment_gaussian,
+    most_likely_triangular,
     parameter_count,
 )
 from flowqmc.maps.draws import Draws
@@ -51,6 +53,12 @@ def centred_log_weights(proposal: Triangular | Mixture, draws: Draws) -> np.ndar
     return residuals - draws.weights @ residuals
 
 
+def _truncated(draws: Draws) -> Draws:
+    """Ionides's truncation, so that one huge weight does not make all the other draws useless."""
+    ceiling = draws.log_mass - math.log(len(draws)) / 2
+    return replace(draws, log_weights=np.minimum(draws.log_weights, ceiling))
+
+
 def fit_component(
     old: Triangular, part: Draws, curve_above: float = math.inf, final_size: int = 0
 ) -> Triangular:
@@ -59,7 +67,7 @@ def fit_component(
     It is affine unless that leaves the log weights a variance above `curve_above`. A curved form is
     chosen on a few thousand draws, and then fitted again if `final_size` is more than those.
     """
-    dim = len(old.centre)
+    dim, part = len(old.centre), _truncated(part)
 
     def size_for(form: Form) -> int:
         return max(2048, min(8 * parameter_count(dim, form), 8192))
@@ -94,22 +102,34 @@ def fit_component(
     if evidence @ residual**2 < _NEARLY_GAUSSIAN:
         evidence = evidence * standardised(residual, evidence)
 
+    def by_size(forms: list[tuple[Triangular, Form]]) -> list[tuple[Triangular, Form]]:
+        return sorted(forms, key=lambda pair: parameter_count(dim, pair[1]))
+
     def forms() -> Iterator[tuple[Triangular, Form]]:
-        # The small ones first: after a good fit, the large ones are not worth their time.
-        quick = (
-            *forms_on_given_axes(whitening, sample, evidence),
-            *forms_of_a_funnel(whitening, sample),
-        )
-        yield from sorted(quick, key=lambda pair: parameter_count(dim, pair[1]))
+        """The small ones first: after a good fit, the large ones are not worth their time."""
+        left = [*forms_on_given_axes(whitening, sample, evidence)]
+        yield left.pop(0)
+        left = by_size([*left, *forms_of_a_funnel(whitening, sample)])
+        while left and parameter_count(dim, left[0][1]) <= _QUICK_PARAMETERS:
+            yield left.pop(0)
         is_poor = best.variance > max(curve_above, _NEARLY_GAUSSIAN / 30)
         if dim > 1 and is_poor and sample.effective_size > 3 * needed_size(dim):
-            yield from forms_on_own_axes(whitening, sample)
+            left += forms_on_own_axes(whitening, sample)
+        yield from by_size(left)
+
+    def is_hopeless(whitening: Triangular, form: Form) -> bool:
+        """Whether it is less likely than the best, even on a few points that it is fitted to."""
+        few = part.thinned(1024)
+        rough = most_likely_triangular(whitening, form, few.points, few.weights)
+        return few.weights @ (rough.log_prob(few.points) - best.map.log_prob(few.points)) < 0
 
     for ordered, form in forms():
         size = parameter_count(dim, form)
         # The time of a fit grows with the square of its size, and so must what it stands to gain.
         worth_trying = best.variance > curve_above / 10 * max(1, size / _QUICK_PARAMETERS) ** 2
         if size > min(part.effective_size / 3, _MOST_PARAMETERS) or not worth_trying:
+            continue
+        if size > 2 * _QUICK_PARAMETERS and is_hopeless(ordered, form):
             continue
         rival = fit(ordered, form)
         gained, noise = gain(rival), size / part.effective_size

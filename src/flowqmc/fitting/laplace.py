@@ -51,10 +51,14 @@ def laplace(density: LogDensity, point: np.ndarray, height: float) -> Peak:
     # Around a true peak the density has fallen, but not vanished, two widths out on every axis.
     falls = heights - density.log_prob(points + 2 * np.vstack([factor.T, -factor.T]))
     gaussian = Triangular.affine(points[0], factor)
-    # Where float64 runs out, as deep in a funnel, its rounding makes peaks without number.
-    is_resolved = np.all(np.abs(gaussian.inverse_factor) @ np.spacing(np.abs(points[0])) < 1e-3)
-    is_regular = not on_wall and bool(is_resolved and np.all((falls > 0.3) & (falls < 100)))
-    return Peak(gaussian, float(heights[0]), is_regular, on_wall)
+    is_regular = not on_wall and is_resolved(gaussian) and np.all((falls > 0.3) & (falls < 100))
+    return Peak(gaussian, float(heights[0]), bool(is_regular), on_wall)
+
+
+def is_resolved(gaussian: Triangular) -> bool:
+    """Whether it is far wider than float64's spacing, which makes peaks without number."""
+    spacings = np.abs(gaussian.inverse_factor) @ np.spacing(np.abs(gaussian.centre))
+    return bool(np.all(spacings < 1e-3))
 
 
 def _curvature(

@@ -118,7 +118,7 @@ def _audited(state: State, best: Candidate) -> State:
     )
     if not pool.draws.effective_size:
         return replace(state, untried=())
-    tolerance = max(problem.goal.tightest * max(best.excess, 1), 1e-6)
+    tolerance = float(np.clip(problem.goal.tightest * max(best.excess, 1), 1e-6, 1))
     size = audit_size(pool.density, 0 if state.untried else best.points)
     particles = audit(pool, transport, state.sightings, size, tolerance, state.cover.has_funnel)
     harmful = max(best.points * tolerance, 10)

@@ -63,9 +63,7 @@ def fit_triangular(
     `log_density` then removes that noise: it is exact whenever the density lies in the family.
     """
     with np.errstate(all="ignore"):
-        y = np.ascontiguousarray(whitening.whiten(points).T)
-        conditionals = _conditionals(y, form)
-        model = _Model(conditionals, [c.most_likely(weights) for c in conditionals], np.eye(len(y)))
+        model = _most_likely(whitening, form, points, weights)
         freedom = sum(map(len, model.thetas)) / effective_size(weights)
         log_q, variance = model.log_prob(), np.inf
         if freedom < 0.5:
@@ -76,6 +74,13 @@ def fit_triangular(
             )
             variance *= (1 + freedom) / (1 - freedom)
     return Fit(_assemble(whitening, form, model), variance)
+
+
+def most_likely_triangular(
+    whitening: Triangular, form: Form, points: np.ndarray, weights: np.ndarray
+) -> Triangular:
+    """The first and quicker half of `fit_triangular`."""
+    return _assemble(whitening, form, _most_likely(whitening, form, points, weights))
 
 
 def fit_radial(
@@ -135,11 +140,20 @@ class _Model(NamedTuple):
         for conditional, theta in zip(self.conditionals, self.thetas, strict=True):
             block, derivatives, kind = conditional.score_factors(theta)
             yield np.multiply(block, derivatives[kind], out=block)
+        log_prob = self.log_prob() if form.oblique else 0.0
         for driver in range(form.drivers * form.oblique):
             shifted = self.y
             shifted[driver] += 1e-6
             moved = self._replace(conditionals=_conditionals(shifted, form))
-            yield self.y * ((moved.log_prob() - self.log_prob()) / 1e-6)
+            yield self.y * ((moved.log_prob() - log_prob) / 1e-6)
+
+
+def _most_likely(
+    whitening: Triangular, form: Form, points: np.ndarray, weights: np.ndarray
+) -> _Model:
+    y = np.ascontiguousarray(whitening.whiten(points).T)
+    conditionals = _conditionals(y, form)
+    return _Model(conditionals, [c.most_likely(weights) for c in conditionals], np.eye(len(y)))
 
 
 def _conditionals(y: np.ndarray, form: Form) -> list[Conditional]:
