@@ -22,7 +22,7 @@ from benchmarks.resumable import ResumableStudy
 TOLERANCE = 1e-2
 LOST_BELOW = 0.2  # of the exact share
 MAX_CALLS = 500_000  # for nautilus, which has no limit of its own
-STALLED_SECONDS = 180  # without a call: nautilus can try for ever to draw from an empty shell
+STALLED_SECONDS = 300  # of CPU without a call: nautilus can draw from an empty shell for ever
 
 
 def run_flowqmc(problem, seed):
@@ -42,17 +42,17 @@ def run_nautilus(problem, seed):
         prior.add_parameter(name, own.in_scipy())
 
     def log_likelihood(points):
-        signal.alarm(STALLED_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, STALLED_SECONDS)
         return problem.in_numpy(points)
 
     def stop_reason():
-        signal.signal(signal.SIGALRM, _raise_timeout)
+        signal.signal(signal.SIGPROF, _raise_timeout)
         try:
             return "finished" if sampler.run(n_like_max=MAX_CALLS) else "max_evaluations"
         except TimeoutError:
             return "stalled"
         finally:
-            signal.alarm(0)
+            signal.setitimer(signal.ITIMER_PROF, 0)
 
     sampler = nautilus.Sampler(prior, log_likelihood, vectorized=True, seed=seed)
     with threadpool_limits(1):

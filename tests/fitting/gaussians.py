@@ -16,8 +16,8 @@ from flowqmc.targets.density import Density
 SIGMAS = 5
 
 
-def density_of(log_density, dim):
-    return Density(fq.Target(log_density, dim), Budget(), Runner())
+def density_of(log_density, dim, bounds=None):
+    return Density(fq.Target(log_density, dim, bounds=bounds), Budget(), Runner())
 
 
 def round_density(centres, sds=1.0, masses=1.0):

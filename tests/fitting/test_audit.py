@@ -6,7 +6,7 @@ import pytest
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.goal import Goal
 from flowqmc.estimation.missed import MissedMass
-from flowqmc.fitting.audit import audit, measured
+from flowqmc.fitting.audit import audit, defended, measured
 from flowqmc.fitting.pool import Pool
 from flowqmc.fitting.selection import Judge
 from flowqmc.fitting.widening import exploring
@@ -49,6 +49,17 @@ def test_missed_mass_is_found_and_weighed(density):
         centres.append(np.average(missed.outputs, axis=0, weights=np.exp(missed.log_masses)))
     assert_mean_is(masses, SHOULDER, 0.05 * SHOULDER)
     assert_mean_is(centres, PARTS[0][1], 0.05)
+
+
+def test_mass_that_is_too_diffuse_for_a_peak_gets_a_wide_component():
+    density, shares = round_density([[0, 0, 0]] * 2, [0.01, 3.0], [1.0, 1e-5]), []
+    transport = unwidened(round_mixture([[0, 0, 0]], 0.01))
+    for seed in range(8):
+        pool = Pool(density, rng := np.random.default_rng(seed))
+        pool.sample(transport, 1024)
+        mixture = defended(pool, transport, rng.normal(0, 3, (512, 3)), 1024)
+        shares.append(np.exp(mixture.log_masses[1]))
+    assert_mean_is(shares, 1e-5, 1e-7)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -56,3 +57,23 @@ def test_subset_simulation_goes_no_higher_than_it_is_asked():
     assert list(itertools.islice(levels, 10))[-3:] == [3.0] * 3
     assert chains.points[:, 0].min() >= 3
     assert_mean_is(chains.points, [stats.truncnorm.mean(3, np.inf), 0, 0], 0.06)
+
+
+def test_chains_slide_along_a_thin_ridge_that_the_bounds_bend():
+    """a + b = 1 with a > 0 and b in (0, 1), where a has the density 2a."""
+    rng, bounds = np.random.default_rng(0), [(0, np.inf), (0, 1)]
+    density = density_of(lambda x: jnp.log(x[0]) - ((x.sum() - 1) / 1e-3) ** 2 / 2, 2, bounds)
+    a = rng.uniform(0.4, 0.5, 1000)
+    chains = Chains(density, density.unit_box.unconstrain(np.column_stack([a, 1 - a])), rng, False)
+    chains.move(round_mixture([[0, 0]]), 150)
+    a = np.exp(chains.points[:, 0])
+    assert_mean_is(np.column_stack([a, a * a]), [2 / 3, 1 / 2], 0.01)
+
+
+def test_the_weights_of_subset_simulation_add_up_to_the_mass_above_its_level():
+    ratios = []
+    for seed in range(10):
+        chains, levels = climbing(seed)
+        *_, level = itertools.islice(levels, 5)
+        ratios.append(np.exp(chains.draws.log_mass) / stats.norm.sf(level))
+    assert_mean_is(ratios, 1, 0.1)

@@ -59,3 +59,20 @@ def test_a_banana_is_fitted_closely_whatever_its_axes(dim, is_rotated):
     stderr = np.std(fresh.log_density - affine.log_prob(fresh.points)) / np.sqrt(SIZE)
     assert divergence(affine) > of_best_gaussian - 5 * stderr
     assert abs(divergence(fit_component(affine, sample, 0.01))) < 0.02 * of_best_gaussian
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rotated_funnel_is_fitted_closely(seed):
+    rng, dim = np.random.default_rng(seed), 8
+    rotation = stats.special_ortho_group.rvs(dim, random_state=rng)
+
+    def draws():
+        z = rng.normal(size=(SIZE, dim))
+        log_density = stats.norm.logpdf(z).sum(axis=1) - (dim - 1) * z[:, 0] / 2
+        z[:, 1:] *= np.exp(z[:, :1] / 2)
+        return Draws(z @ rotation, log_density, np.log(EQUAL_WEIGHTS))
+
+    sample, fresh = draws(), draws()
+    component = fit_component(covering(sample), sample, curve_above=0.01)
+    # The best Gaussian leaves a divergence of (dim - 1) / 4.
+    assert abs(np.mean(fresh.log_density - component.log_prob(fresh.points))) < 0.005

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from flowqmc.fitting.pool import Pool
+from flowqmc.maps.draws import Draws
 
 from .gaussians import assert_mean_is, round_density, round_mixture, unwidened
 
@@ -43,3 +44,18 @@ def test_mass_that_only_the_last_round_reaches_counts_in_full():
 def test_an_empty_pool_has_no_mass():
     draws = Pool(round_density([[0, 0]]), np.random.default_rng(0)).draws
     assert (len(draws), draws.log_mass) == (0, -np.inf)
+
+
+def test_particles_count_only_where_no_round_reaches():
+    density, rng = round_density([[0, 0], [30, 0]], masses=[0.6, 0.4]), np.random.default_rng(0)
+    points = rng.normal(size=(40, 2)) + np.repeat([[0, 0], [30, 0]], 20, axis=0)
+    pool = Pool(density, rng)
+    pool.sample(unwidened(round_mixture([[0, 0]])), 4096)
+    pool.add_particles(Draws(points, density.log_prob(points), np.log(np.full(40, 0.01))))
+
+    def masses():
+        return np.bincount(pool.draws.points[:, 0] > 15, np.exp(pool.draws.log_weights))
+
+    np.testing.assert_allclose(masses(), [0.6, 0.2], rtol=0.01)
+    pool.sample(unwidened(round_mixture([[30, 0]])), 4096)
+    np.testing.assert_allclose(masses(), [0.6, 0.4], rtol=0.01)

@@ -2,12 +2,13 @@
 
 A map cannot learn of such mass from its own points. Chains under the density itself can, when they
 are confined to places that the map reaches ever more rarely. They understate what they find, so a
-few rounds of importance sampling around them measure it.
+few rounds of importance sampling around them measure it; where those fail, their own word stands.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from flowqmc.maps.mixture import Mixture
 from flowqmc.maps.transport import Transport
 from flowqmc.maps.triangular import Triangular
 from flowqmc.targets.density import LogDensity, affordable
+from flowqmc.weights import from_logs
 
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Maps points and their log densities to the values that subset simulation raises."""
@@ -67,6 +69,8 @@ def audit(
 ) -> Draws:
     """Points of the pool's density to which `transport` would give unusually large weights.
 
+    Their own weights are subset simulation's estimate of the mass there, which tends to be low.
+
     Args:
         sightings: points from elsewhere that may lie in such places.
         evaluations: about how many to spend.
@@ -90,10 +94,7 @@ def audit(
     found = []
     # A funnel's neck is a small part of the tails, but it holds all the highest points.
     for raised in (score, _height) if has_funnel else (score,):
-        starts = _highest(draws, raised(draws.points, draws.log_density)).resampled(count, pool.rng)
-        chains = Chains(density, starts.points, pool.rng, with_gradients=False)
-        climbing = subset_simulation(chains, transport.mixture, raised, sweeps)
-        found += [chains.draws for _ in zip(range(levels), climbing, strict=False)]
+        found += _climbed(pool, draws, transport.mixture, raised, count, levels, sweeps)
     sightings = sightings.take(log_weights(sightings.points, sightings.log_density) > 1)
     if len(sightings):
         chains = Chains(
@@ -104,7 +105,7 @@ def audit(
         )
         for _ in range(2):
             chains.move(transport.mixture, sweeps, lambda *state: log_weights(*state) > 0)
-            found.append(chains.draws)
+            found.append(replace(chains.draws, log_weights=np.full(count // 2, -np.inf)))
     particles = Draws.joined(found)
     return particles.take(log_weights(particles.points, particles.log_density) > 0.5)
 
@@ -117,7 +118,9 @@ def measured(pool: Pool, transport: Transport, particles: Draws, harmful: float)
     """
     mixture = transport.mixture
     size = round_size(pool.density, mixture.take([0]))
-    added, log_mass = _around(particles, covering(pool.draws)), -5.0
+    equal = replace(particles, log_weights=np.zeros(len(particles)))
+    added, log_mass = _around(equal, covering(pool.draws)), -5.0
+    pool.add_particles(particles)
     for turn in range(_MOST_MEASURING_ROUNDS):
         shares = np.append(np.exp(mixture.log_masses) / 3, np.full(len(added), 1 / len(added)))
         pool.sample(exploring(mixture.joined(added, log_mass), shares), size)
@@ -141,19 +144,50 @@ def measured(pool: Pool, transport: Transport, particles: Draws, harmful: float)
     return mixture.joined(added, log_mass - math.log(-math.expm1(log_mass)))
 
 
+def defended(pool: Pool, transport: Transport, starts: np.ndarray, size: float) -> Mixture | None:
+    """Sample as widely as the search's `starts` lie, for mass too diffuse to have a peak.
+
+    Returns the mixture with one wide component added for that mass, if there is any.
+    """
+    wide = Mixture.of([covering(Draws(starts, *np.zeros((2, len(starts)))))])
+    (own,) = pool.sample(exploring(wide), 2 ** int(math.log2(max(size, 16))))
+    draws = pool.draws.thinned(8192)
+    own = own.take(own.log_weights > draws.log_mass + mixture_fit.NEGLIGIBLE_LOG_MASS)
+    if not len(own):
+        return None
+    log_weights = own.log_density + transport.reach(own.points).log_factor
+    excess = own.take(log_weights > usual_log_weight(draws, transport.reach(draws.points)))
+    if not len(excess):
+        return None
+    return transport.mixture.joined(wide, min(excess.log_mass - draws.log_mass, 0))
+
+
 def _height(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
     return log_density
 
 
-def _highest(draws: Draws, scores: np.ndarray) -> Draws:
-    """The draws of the highest scores, with weights that favour the tails.
+def _climbed(
+    pool: Pool, draws: Draws, guide: Mixture, score: Score, count: int, levels: int, sweeps: int
+) -> list[Draws]:
+    """The states of `count` chains at each level, weighted for the mass up to the next level.
 
-    They hold a good part of the mass. From only the farthest, chains could not reach a missed
-    region that branches off further in.
+    They start from the draws of the highest scores, which hold a good part of the mass. From only
+    the farthest, they could not reach a missed region that branches off further in.
     """
-    order = np.argsort(-scores, kind="stable")
+    order = np.argsort(-score(draws.points, draws.log_density), kind="stable")
     outer = draws.take(order[: np.searchsorted(np.cumsum(draws.weights[order]), 0.3) + 1])
-    return replace(outer, log_weights=outer.log_weights / 2)
+    chances = from_logs(outer.log_weights / 2)  # these favour the tails
+    rows = pool.rng.choice(len(outer), count, p=chances)
+    chains = Chains(pool.density, outer.points[rows], pool.rng, with_gradients=False)
+    chains.log_weights = outer.log_weights[rows] - np.log(count * chances[rows])
+    states: list[Draws] = []
+    for level in islice(subset_simulation(chains, guide, score, sweeps), levels):
+        if states:
+            last = states[-1]
+            is_left = score(last.points, last.log_density) < level
+            states[-1] = replace(last, log_weights=np.where(is_left, last.log_weights, -np.inf))
+        states.append(chains.draws)
+    return states
 
 
 def _around(particles: Draws, bulk: Triangular) -> Mixture:

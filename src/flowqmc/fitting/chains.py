@@ -38,11 +38,14 @@ class Chains:
     ) -> None:
         self.density, self.rng = density, rng
         self.points, self.log_density = points.copy(), density.log_prob(points)
+        self.log_weights = np.full(len(points), -np.log(len(points)))
         self._kernels = [
             (self._autoregressive, 0.3),
             (self._differential, 0.3),
             (self._along_axis, 0.3),
         ]
+        if not density.unit_box.is_unbounded:
+            self._kernels.append((self._differential_in_box, 0.3))
         if with_gradients and density.differentiable:
             self._kernels.append((self._hamiltonian, 0.7))
         self._log_steps = np.full((len(self._kernels), len(points)), -0.7)
@@ -50,12 +53,12 @@ class Chains:
 
     @property
     def draws(self) -> Draws:
-        """The present states, equally weighted."""
-        count = len(self.points)
-        return Draws(self.points.copy(), self.log_density.copy(), np.full(count, -np.log(count)))
+        """The present states."""
+        return Draws(self.points.copy(), self.log_density.copy(), self.log_weights)
 
     def restart_at(self, rows: np.ndarray) -> None:
-        """Replace the chains by copies of some of them."""
+        """Replace the chains by copies of some of them, which share the weight of each."""
+        self.log_weights = self.log_weights[rows] - np.log(np.bincount(rows)[rows])
         self.points, self.log_density = self.points[rows], self.log_density[rows]
         self._log_steps = self._log_steps[:, rows]
 
@@ -91,6 +94,16 @@ class Chains:
         """A step along the difference of two chains, which needs no guide."""
         a, b = self.points[self.rng.integers(len(self.points), size=(2, len(self.points)))]
         return self._at(self.points + steps * (a - b), 0.0)
+
+    def _differential_in_box(self, guide: Mixture, steps: np.ndarray) -> _Proposal:
+        """The same in the user's coordinates, where a thin ridge may be straight."""
+        box = self.density.unit_box
+        x, log_slopes = box.constrain(self.points)
+        a, b = x[self.rng.integers(len(x), size=(2, len(x)))]
+        points = self._finite(box.unconstrain(x + steps * (a - b)))
+        has_moved = (points != self.points).any(axis=1)
+        log_correction = (log_slopes - box.constrain(points)[1]).sum(axis=1)
+        return self._at(points, np.where(has_moved, log_correction, -np.inf))
 
     def _along_axis(self, guide: Mixture, steps: np.ndarray) -> _Proposal:
         """A step in one coordinate, which can be long where a parameter has ceased to matter."""

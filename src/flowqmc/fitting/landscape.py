@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from flowqmc.fitting.laplace import Peak
-from flowqmc.maps.box import LOG_ROOT_TWO_PI
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.mixture import Mixture
 from flowqmc.maps.triangular import Triangular
+from flowqmc.maps.unit_box import UnitBox
 from flowqmc.targets.density import LogDensity
 
 _VALLEY_POSITIONS = np.array([0.03, 0.15, 0.5, 0.85])[:, None, None]
@@ -62,7 +61,7 @@ class Landscape:
 
         Each is compared with others at about its distance, since tails may be heavy.
         """
-        points, log_slopes = self._flattened(draws.points)
+        points, log_slopes = self._box.constrain(draws.points)
         indices, closeness = _nearest(self._flat_metric, points)
         falls = self._flat_heights[indices] - draws.log_density + log_slopes.sum(axis=1)
         rows = np.flatnonzero(closeness < -self.density.dim)
@@ -90,12 +89,12 @@ class Landscape:
             noise[own == index] = noise[own == index] @ best.components[index].factor.T
         points = centres[own] + noise + (centres[a] - centres[b]) * leaps[:, None]
         reflected = np.abs((points + 1) % 2 - 1).clip(1e-300, 1 - 1e-16)
-        return np.where(self.density.intervals, special.ndtri(reflected), points)
+        return self._box.unconstrain(np.where(self._box.intervals, reflected, points))
 
-    def _flattened(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The flat coordinates, and the logs of their derivatives."""
-        intervals, log_slopes = self.density.intervals, -(u**2) / 2 - LOG_ROOT_TWO_PI
-        return np.where(intervals, special.ndtr(u), u), np.where(intervals, log_slopes, 0)
+    @cached_property
+    def _box(self) -> UnitBox:
+        """A positive parameter keeps its log, in which its peaks are usually the rounder."""
+        return self.density.unit_box._replace(half_lines=np.zeros(self.density.dim, bool))
 
     @cached_property
     def _metric(self) -> Mixture:
@@ -103,7 +102,7 @@ class Landscape:
 
     @cached_property
     def _flat_peaks(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._flattened(np.array([peak.gaussian.centre for peak in self.peaks]))
+        return self._box.constrain(np.array([peak.gaussian.centre for peak in self.peaks]))
 
     @cached_property
     def _flat_heights(self) -> np.ndarray:
@@ -111,7 +110,7 @@ class Landscape:
 
     @cached_property
     def _flat_metric(self) -> Mixture:
-        if not self.density.intervals.any():
+        if self._box.is_unbounded:
             return self._metric
         centres, slopes = self._flat_peaks[0], np.exp(np.maximum(self._flat_peaks[1], -30))
         factors = slopes[:, :, None] * [peak.gaussian.factor for peak in self.peaks]

@@ -10,7 +10,7 @@ import numpy as np
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.run import Run
 from flowqmc.fitting import mixture_fit, proposals
-from flowqmc.fitting.audit import audit, audit_size, measured
+from flowqmc.fitting.audit import audit, audit_size, defended, measured
 from flowqmc.fitting.cover import Cover, covered
 from flowqmc.fitting.problem import Problem, Samples, first_cover
 from flowqmc.fitting.rare import rare_outputs, with_rare_outputs
@@ -123,9 +123,11 @@ def _audited(state: State, best: Candidate) -> State:
     particles = audit(pool, transport, state.sightings, size, tolerance, state.cover.has_funnel)
     harmful = max(best.points * tolerance, 10)
     patched = measured(pool, transport, particles, harmful) if len(particles) else None
+    widened = defended(pool, transport, state.cover.search.scatter(512, problem.rng), size / 6)
     best = state.judge.forecast(best.pilot, pool.draws, best.handicap)
     # The pool moves on, so later audits start from what this one found.
-    found = particles.resampled(8, problem.rng) if len(particles) else particles
+    found = particles.take(problem.rng.permutation(len(particles))[:8])
+    found = replace(found, log_weights=np.full(len(found), -math.log(8)))
     state = replace(state, best=best, sightings=Draws.joined([state.sightings, found]))
     if best.bias < _HARMFUL_BIAS:
         return state
@@ -133,8 +135,8 @@ def _audited(state: State, best: Candidate) -> State:
     rivals = [transport.mixture]
     if not transport.has_flow:
         rivals = [mixture_fit.refit(transport.mixture, draws, curve_above)]
-    if patched is not None and problem.method.charts is None:
-        rivals.append(patched)
+    if problem.method.charts is None:
+        rivals += [mixture for mixture in (patched, widened) if mixture is not None]
     after = offered(state, (proposals.with_mixture(state, mixture) for mixture in rivals))
     is_growing = after.settings is not state.settings
     is_audited = not is_growing or after.audits >= _MOST_AUDITS

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,17 +12,28 @@ from flowqmc.points import cube_points
 from flowqmc.targets.density import LogDensity
 
 _RECENT_ROUNDS = 6
+_RECENT_AUDITS = 2
 
 
 @dataclass(eq=False)
-class _Round:
-    """The points of positive density among `size` from one proposal."""
+class _Batch:
+    """Points of positive density, and the log of how densely some sources put points there.
 
-    proposal: Transport
-    size: int
+    Attributes:
+        log_counts: for rounds, by their index.
+        log_chain_counts: for the chains that made these points, if any did.
+    """
+
     points: np.ndarray
     log_density: np.ndarray
-    log_counts: dict[int, np.ndarray] = field(default_factory=dict)  # of each round's points here
+    log_chain_counts: np.ndarray | None = None
+    log_counts: dict[int, np.ndarray] = field(default_factory=dict)
+
+
+class _Round(NamedTuple):
+    proposal: Transport
+    size: int
+    batch: _Batch
 
 
 class Pool:
@@ -29,12 +41,13 @@ class Pool:
 
     A point is weighted as a draw from all the recent proposals at once. One that was a rare find
     thus loses its huge weight when a later round covers the place, and mass that only the last
-    round reaches counts in full.
+    round reaches counts in full. An audit's particles count where no round reaches.
     """
 
     def __init__(self, density: LogDensity, rng: np.random.Generator) -> None:
         self.density, self.rng = density, rng
         self._rounds: list[_Round] = []
+        self._particles: list[_Batch] = []
         self._draws: Draws | None = None
 
     def __len__(self) -> int:
@@ -45,27 +58,40 @@ class Pool:
         by_stratum = sample_strata(self.density, proposal, n, self.rng)
         joined, size = Draws.joined(by_stratum), sum(map(len, by_stratum))
         kept = joined.take(np.flatnonzero(joined.log_density > -np.inf))
-        self._rounds.append(_Round(proposal, size, kept.points, kept.log_density))
+        self._rounds.append(_Round(proposal, size, _Batch(kept.points, kept.log_density)))
         self._draws = None
         return by_stratum
+
+    def add_particles(self, particles: Draws) -> None:
+        """Add states of chains, whose weights estimate the mass that they stand for."""
+        kept = particles.take(np.flatnonzero(particles.log_weights > -np.inf))
+        if len(kept):
+            log_counts = kept.log_density - kept.log_weights
+            self._particles.append(_Batch(kept.points, kept.log_density, log_counts))
+            self._draws = None
 
     @property
     def draws(self) -> Draws:
         """The recent rounds as one weighted sample, whose total weight estimates the mass."""
         if self._draws is None:
             recent = range(len(self))[-_RECENT_ROUNDS:]
-            self._draws = Draws.joined(
-                [Draws.empty(self.density.dim)]
-                + [self._weighted(self._rounds[index], recent) for index in recent]
-            )
+            batches = [self._rounds[index].batch for index in recent]
+            batches += self._particles[-_RECENT_AUDITS:]
+            weighted = [self._weighted(batch, recent) for batch in batches]
+            self._draws = Draws.joined([Draws.empty(self.density.dim), *weighted])
         return self._draws
 
-    def _weighted(self, own: _Round, recent: range) -> Draws:
+    def _weighted(self, own: _Batch, recent: range) -> Draws:
         for index in set(recent) - own.log_counts.keys():
             other = self._rounds[index]
             log_density = other.proposal.log_point_density(own.points)
             own.log_counts[index] = math.log(other.size) + log_density
         log_count = np.logaddexp.reduce([own.log_counts[index] for index in recent])
+        if own.log_chain_counts is not None:
+            # A particle counts by the chance that the rounds met no mass so hard to reach.
+            order = np.argsort(log_count - own.log_density)
+            hits = np.cumsum(np.exp(np.minimum(log_count - own.log_chain_counts, 50))[order])
+            log_count = own.log_chain_counts + hits[np.argsort(order)]
         # Far out a map overflows, and cannot be inverted at its own points.
         log_weights = np.where(log_count > -1e4, own.log_density - log_count, -np.inf)
         return Draws(own.points, own.log_density, log_weights)

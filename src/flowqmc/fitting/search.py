@@ -62,7 +62,7 @@ class ModeSearch:
         self, density: LogDensity, scatter: Scatter, effort: Effort, rng: np.random.Generator
     ) -> None:
         self.density, self.effort = density, effort
-        self._scatter, self._rng = scatter, rng
+        self.scatter, self._rng = scatter, rng
         self.peaks: list[Peak] = []
         self.spent = 0
         self._found_at: list[int] = []  # what had been spent when each peak was
@@ -164,7 +164,7 @@ class ModeSearch:
     def _generation(self, size: int) -> None:
         fresh = size // 5 if self.peaks else size
         # The centre of the prior or the box is often the only place where nothing underflows.
-        starts = self._scatter(fresh, self._rng)
+        starts = self.scatter(fresh, self._rng)
         starts[:1] = starts[:1] if self.starting_points else 0
         starts[1:2] = starts[1:2] if self.starting_points else np.median(starts, axis=0)
         starts = self._evaluated(starts)
@@ -209,7 +209,7 @@ class ModeSearch:
         # Modes often agree in most parameters, and differ in one such as a period or a time.
         best = max(self.peaks, key=lambda peak: peak.log_mass).gaussian.centre
         inherited = self._rng.random(a.shape) < self._rng.uniform(-0.5, 0.8, (count, 1))
-        fresh, centres = self._scatter(count, self._rng), [p.gaussian.centre for p in self.peaks]
+        fresh, centres = self.scatter(count, self._rng), [p.gaussian.centre for p in self.peaks]
         differences = np.std(centres, axis=0) / (fresh.std(axis=0) + 1e-300)
         redrawn = self._rng.random(a.shape) < np.clip(differences**2, 0.2 / len(best), 0.7)
         return np.where(redrawn, fresh, np.where(inherited, best, offspring))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowqmc.budget import Budget
+from flowqmc.maps.unit_box import UnitBox
 from flowqmc.targets.batches import outputs_in_tasks
 from flowqmc.targets.density import Density
 from flowqmc.targets.outputs import Integrand
@@ -46,8 +47,8 @@ class Tilted:
         return self.density.seconds + self.integrand.seconds
 
     @property
-    def intervals(self) -> np.ndarray:
-        return self.density.intervals
+    def unit_box(self) -> UnitBox:
+        return self.density.unit_box
 
     def log_tilt(self, outputs: np.ndarray) -> np.ndarray:
         """The log of the factor on π, at rows of outputs; the floor's where one is no number."""

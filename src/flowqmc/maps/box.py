@@ -60,11 +60,6 @@ class Box:
         """The number of free coordinates."""
         return int(self.free.sum())
 
-    @property
-    def intervals(self) -> np.ndarray:
-        """Which coordinates have two bounds, and so are the probit of a position between them."""
-        return self._sides()[0]
-
     def contains(self, x: np.ndarray) -> np.ndarray:
         """Which of the points (..., coordinates) lie in the closed box."""
         return np.all((self.lower <= x) & (x <= self.upper), axis=-1)

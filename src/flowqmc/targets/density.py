@@ -10,6 +10,7 @@ from scipy import special
 from flowqmc.budget import Budget, Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
 from flowqmc.execution import Runner
+from flowqmc.maps.unit_box import UnitBox
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.batches import evaluated_pieces
 from flowqmc.targets.calls import UserFunction, describe, rows_of
@@ -37,7 +38,7 @@ class LogDensity(Protocol):
     @property
     def differentiable(self) -> bool: ...
     @property
-    def intervals(self) -> np.ndarray: ...
+    def unit_box(self) -> UnitBox: ...
     def log_prob(self, u: np.ndarray) -> np.ndarray: ...
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
     def permuted(self, u: np.ndarray, orders: np.ndarray) -> np.ndarray: ...
@@ -90,9 +91,8 @@ class Density:
         return self.model.differentiable
 
     @property
-    def intervals(self) -> np.ndarray:
-        """Which coordinates are the probit of a position between two bounds."""
-        return self.model.space.intervals
+    def unit_box(self) -> UnitBox:
+        return self.model.space.unit_box
 
     @property
     def evaluation_journal(self) -> Journal:

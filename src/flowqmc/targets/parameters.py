@@ -12,6 +12,7 @@ import numpy as np
 from flowqmc.execution.chunks import in_chunks
 from flowqmc.execution.compiling import jit
 from flowqmc.maps.box import Box
+from flowqmc.maps.unit_box import UnitBox
 
 PRIOR_CHUNK = 512  # programs for priors are compiled at this one size
 
@@ -103,14 +104,14 @@ class Space:
         return np.concatenate([parameter.box.bounds for parameter in self.parameters.values()])
 
     @cached_property
-    def intervals(self) -> np.ndarray:
-        """Which coordinates are the probit of a position between two bounds."""
-        return np.concatenate(
-            [
-                parameter.box.intervals if parameter.transform is None else [False] * parameter.dim
-                for parameter in self.parameters.values()
-            ]
-        ).astype(bool)
+    def unit_box(self) -> UnitBox:
+        """The kind of each coordinate's bounds; those under another transform count as free."""
+        boxes = [
+            parameter.box if parameter.transform is None else Box.unbounded(parameter.dim)
+            for parameter in self.parameters.values()
+        ]
+        sides = np.concatenate([np.isfinite(box.bounds[box.free]).sum(axis=1) for box in boxes])
+        return UnitBox(sides == 2, sides == 1)
 
     @cached_property
     def has_host_prior(self) -> bool:
