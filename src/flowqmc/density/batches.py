@@ -93,7 +93,8 @@ def _compiled_call() -> Any:
 
 
 def _call(function: Any, structure: Any, others: tuple, arrays: list, *arguments: Any) -> Any:
-    return function(structure.unflatten(eqx.combine(arrays, list(others))), *arguments)
+    with jax.default_matmul_precision("highest"):  # a GPU's default keeps three digits
+        return function(structure.unflatten(eqx.combine(arrays, list(others))), *arguments)
 
 
 def _count(rows: Any) -> int:

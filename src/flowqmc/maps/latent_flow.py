@@ -82,4 +82,5 @@ def _compiled_forward() -> Callable[..., tuple[jax.Array, jax.Array]]:
 
 @eqx.filter_jit
 def _inverse(steps: DiscreteMap, x: jax.Array) -> Any:
-    return steps.inverse(jnp.asarray(x))
+    with jax.default_matmul_precision("highest"):
+        return steps.inverse(jnp.asarray(x))
