@@ -193,6 +193,27 @@ def test_ctrl_c_in_the_integrand_returns_the_work_done():
     assert_right(result, 0.0, MEAN, tol=1e-2)
 
 
+@pytest.mark.parametrize("interrupts", [False, True])
+def test_a_second_fit_gives_a_result_even_after_ctrl_c(monkeypatch, interrupts):
+    density, calls_at_refit = Counted(skewed), []
+
+    def has_met_new_mass(run, goal):
+        if calls_at_refit:
+            return False
+        calls_at_refit.append(density.calls)
+        density.interrupt_at = density.calls + 1 if interrupts else None
+        return True
+
+    monkeypatch.setattr("flowqmc.estimation.stopping._has_met_new_mass", has_met_new_mass)
+    try:
+        result = fq.integrate(fq.Target(density, 2), tol=1e-2, method=NO_FLOW)
+    except KeyboardInterrupt:
+        pytest.fail("the first run's estimate was lost")
+    assert result.stop_reason == ("interrupted" if interrupts else "tolerance")
+    assert density.calls == result.n_evaluations > calls_at_refit[0]
+    assert_right(result, 0.0, MEAN, tol=1e-2)
+
+
 @pytest.mark.parametrize("calls", [1, 3, 20])
 def test_ctrl_c_before_there_is_any_work_just_interrupts(calls):
     with pytest.raises(KeyboardInterrupt):

@@ -117,16 +117,24 @@ def integrate(
         Progress(progress) as display,
     ):
         problem = Problem(density, f, goal, method, search, _generator(seed, 0), display)
-        (run, history), stop_reason = checkpointer.resumed(f, given) or (None, []), "n"
+
+        def new_run(last: Run | None) -> tuple[Run, list[Level]]:
+            run = _new_run(problem, given, known, last, seed, count)
+            checkpointer.begin(run)
+            return run, []
+
+        run, history = checkpointer.resumed(f, given) or new_run(None)
+        may_add = replicates is None and n is None
         while True:
-            if run is None or stop_reason is None:
-                run, history = _new_run(problem, given, known, run, seed, count), []
-                checkpointer.begin(run)
             report = run.transport.report
             may_refit = not frozen and report.settled and run.job.stream[-1] + 1 < _MOST_FITS
-            may_add = replicates is None and n is None
             stop_reason, levels = run_to_goal(run, goal, display, may_add, may_refit)
             if stop_reason is not None:
+                break
+            try:
+                run, history = new_run(run)
+            except KeyboardInterrupt:
+                stop_reason = "interrupted"
                 break
         checkpointer.end(run, history + levels)
     result = _result(run, stop_reason, history + levels, goal, seed)
