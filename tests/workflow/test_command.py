@@ -38,10 +38,22 @@ def test_help_imports_nothing_heavy():
 def test_json_holds_the_estimates_and_nothing_that_the_model_prints():
     record = json.loads(flowqmc("integrate model.py --f square --tol 3e-3 --json -o r.fq").stdout)
     assert record["reliable"]
+    assert record["converged"]
+    [mode] = record["modes"]
+    assert mode["share"] == pytest.approx(1)
+    assert mode["location"] == pytest.approx([0, 0], abs=0.05)
     assert abs(record["mean"] - 1) < 5 * record["stderr"] < 5 * 3e-3 * 1.5
     assert abs(record["log_evidence"] - np.log(2 * np.pi)) < 5 * record["log_evidence_stderr"]
     assert fq.load("r.fq").mean == record["mean"]
     assert "log evidence" in flowqmc("integrate model.py --transport r.fq -n 64").stdout
+
+
+def test_a_harder_search_takes_more_evaluations():
+    quick, counted = (
+        json.loads(flowqmc(f"integrate model.py -n 64 --json --search {effort}").stdout)
+        for effort in ("quick", "2e4")
+    )
+    assert quick["n_evaluations"] + 10_000 < counted["n_evaluations"]
 
 
 def test_every_file_of_draws_gives_the_same_result():
@@ -75,6 +87,7 @@ def test_an_unreliable_result_is_printed_with_a_code_of_its_own():
         ("integrate model.py --target other", 1, "choose from ['target']"),
         ("integrate model.py --f cube", 1, "no function named 'cube'"),
         ("integrate model.py --tol -1", 1, "tol must be a positive number"),
+        ("integrate model.py --search hard", 2, "--search must be"),
         ("integrate model.py --samples table.csv", 1, "table.csv: samples lacks ['b']"),
         ("integrate model.py -o table.csv", 1, "exists; choose another name, or pass --force"),
         ("integrate model.py -o model.py --force", 1, "named twice"),
