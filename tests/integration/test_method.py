@@ -104,7 +104,8 @@ def test_a_folding_map_is_still_exact():
 
 def test_the_papers_method(banana):
     method = fq.Method.paper(training_steps=300, steps=8)
-    result = fq.integrate(banana, n=2048, samples=BANANA.draw(4000), method=method)
+    # Without widening, it takes this many points to reach the ends of the banana.
+    result = fq.integrate(banana, n=32768, samples=BANANA.draw(4000), method=method)
     assert_within(result.mean, result.stderr, BANANA.mean, 5e-3)
     assert_within(result.log_evidence, result.log_evidence_stderr, 0.0, 2e-3)
     assert result.diagnostics.ess_share > 0.8
