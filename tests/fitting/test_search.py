@@ -1,11 +1,12 @@
 """The search for modes, on its own."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from flowqmc.fitting.search import Effort, ModeSearch
 
-from .gaussians import round_density
+from .gaussians import density_of, round_density
 
 
 def searched(density, seed=0):
@@ -30,3 +31,17 @@ def test_a_second_peak_lengthens_the_search():
     assert (len(one.peaks), len(two.peaks)) == (1, 2)
     assert one.effort.usual <= one.spent < 1.25 * one.effort.usual
     assert 2 * one.effort.usual <= two.spent < two.effort.rugged
+
+
+@pytest.mark.parametrize("dim", [3, 8])
+def test_the_points_of_a_curved_ridge_are_not_counted_as_modes(dim):
+    search = searched(density_of(lambda x: -50 * (jnp.linalg.norm(x - 1) - 2) ** 2, dim))
+    assert search.peaks
+    assert not any(peak.is_regular for peak in search.peaks)
+
+
+def test_modes_with_flat_tops_are_counted():
+    centres = np.array([[0.0, 0, 0], [7, 0, 0]])
+    search = searched(density_of(lambda x: -jnp.sum((x - centres) ** 4, axis=1).min(), 3))
+    regular = sorted(peak.gaussian.centre.tolist() for peak in search.peaks if peak.is_regular)
+    np.testing.assert_allclose(regular, centres, atol=0.5)

@@ -37,22 +37,41 @@ def laplace(density: LogDensity, point: np.ndarray, height: float) -> Peak:
     """Finish an ascent by Newton's method, whatever the scales of the coordinates."""
     points, heights = point[None], np.array([height])
     factor, gain, on_wall = np.eye(density.dim), np.inf, False
-    for _ in range(6):
+    # On a flat top, whole steps make each width swing between too wide and too narrow.
+    for power in (0.5,) * 5 + (0.25,):
         if gain > 100:
             factor = axis_factors(density, points, heights)[0]
         matrix = _curvature(density, points[0], heights[0], factor)
         on_wall = not np.isfinite(matrix).all()
         curvatures, axes = np.linalg.eigh(np.where(np.isfinite(matrix), matrix, np.eye(len(point))))
-        factor = factor @ axes / np.sqrt(np.maximum(np.abs(curvatures), 1e-3))
+        factor = factor @ axes / np.maximum(np.abs(curvatures), 1e-3) ** power
         top = ascend(density, points, heights, factor[None], 20)
         gain, points, heights = top.heights[0] - heights[0], top.points, top.heights
         if gain < 0.05 and (on_wall or np.all((curvatures > 0.3) & (curvatures < 3))):
             break
-    # Around a true peak the density has fallen, but not vanished, two widths out on every axis.
-    falls = heights - density.log_prob(points + 2 * np.vstack([factor.T, -factor.T]))
     gaussian = Triangular.affine(points[0], factor)
-    is_regular = not on_wall and is_resolved(gaussian) and np.all((falls > 0.3) & (falls < 100))
-    return Peak(gaussian, float(heights[0]), bool(is_regular), on_wall)
+    peak = Peak(gaussian, float(heights[0]), False, on_wall)
+    is_regular = not on_wall and is_resolved(gaussian) and _is_isolated(density, peak, factor)
+    return peak._replace(is_regular=is_regular)
+
+
+def _is_isolated(density: LogDensity, peak: Peak, factor: np.ndarray) -> bool:
+    """Whether the density has fallen, but not vanished, two widths out, and leads back from there.
+
+    It also falls along the tangent of a curved ridge, though faster than a parabola does.
+    """
+    centre, offsets = peak.gaussian.centre, np.vstack([factor.T, -factor.T])
+    falls = peak.height - density.log_prob(centre + 2 * offsets)
+    if not np.all((falls > 0.3) & (falls < 100)):
+        return False
+    flatness = (peak.height - density.log_prob(centre + _STEP * offsets)) / falls
+    if flatness[row := int(np.argmin(flatness))] > (_STEP / 2) ** 3:
+        return True
+    # The peak's own widths would steer the ascent back along the tangent.
+    start, height = centre + 2 * offsets[[row]], peak.height - falls[[row]]
+    end = ascend(density, start, height, axis_factors(density, start, height), 20)
+    is_level = abs(end.heights[0] - peak.height) < 0.05
+    return not (is_level and np.linalg.norm(peak.gaussian.whiten(end.points)) > 1.5)
 
 
 def is_resolved(gaussian: Triangular) -> bool:
