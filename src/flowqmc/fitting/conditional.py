@@ -115,12 +115,14 @@ class Conditional:
         def objective(theta: np.ndarray) -> float:
             return float(weights @ self.log_prob(theta) - precisions @ theta**2 / 2)
 
-        best = objective(theta)
+        best, roots = objective(theta), np.sqrt(weights)
         for _ in range(_LIKELIHOOD_STEPS):
             terms, derivatives, kind = self.score_factors(theta)
-            gradient = (terms * derivatives[kind]) @ weights - precisions * theta
-            products = (derivatives * weights) @ derivatives.T
-            information = (terms * weights) @ terms.T * products[np.ix_(kind, kind)]
+            weighted = derivatives * weights
+            gradient = (terms @ weighted.T)[np.arange(len(kind)), kind] - precisions * theta
+            products = weighted @ derivatives.T
+            terms *= roots  # a product with its own transpose takes half the time
+            information = terms @ terms.T * products[np.ix_(kind, kind)]
             step = damped_solve(information + np.diag(precisions), gradient)
             if not step @ gradient > 5e-4:
                 break

@@ -11,6 +11,7 @@ from flowqmc.maps.mixture import Mixture, log_shares
 from flowqmc.maps.triangular import row_sums, standard_log_prob
 from flowqmc.points import PointSet
 from flowqmc.storage.format import Saveable
+from flowqmc.weights import log_sum_exp
 
 if TYPE_CHECKING:
     from flowqmc.maps.latent_flow import LatentFlow
@@ -209,9 +210,10 @@ class Transport(Saveable):
 
     def log_point_density(self, points: np.ndarray) -> np.ndarray:
         """How densely the strata together place their points. Of many, only the near ones count."""
+        if (count := len(self.strata)) <= 16:
+            return log_sum_exp(np.array([self._placing(k, points)[0] for k in range(count)]))
         total = np.full(len(points), -np.inf)
-        nearby = self.mixture.responsibilities(points, -200 if len(self.strata) > 16 else -np.inf)
-        for index, (rows, _) in enumerate(nearby):
+        for index, (rows, _) in enumerate(self.mixture.responsibilities(points, -200)):
             if len(rows):
                 total[rows] = np.logaddexp(total[rows], self._placing(index, points[rows])[0])
         return total
