@@ -21,7 +21,8 @@ def affine_transport(name):
     problem = get_problem(name)
     target = fq.Target(problem.log_density, dim=problem.dim)
     method = fq.Method.paper(flow=False, widening=3.0)
-    return problem, fq.fit_transport(target, problem.draw(2000), method=method)
+    draws = problem.draw(2000)
+    return problem, fq.fit_transport(target, draws, method=method, max_evaluations=50_000)
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""What tight tolerances add to the ladder, and what repeated calls are spared."""
+"""What tight tolerances add to the fit, and what repeated calls are spared."""
 
 import contextlib
 import math
@@ -110,7 +110,7 @@ def test_a_second_call_compiles_nothing(name):
 def test_doubling_the_points_of_a_flow_compiles_nothing():
     target, f = TARGETS["density"](), jnp.sin
     method = fq.Method(flow=True, charts=1, training_steps=100, tuning_steps=0)
-    transport = fq.fit_transport(target, method=method)
+    transport = fq.fit_transport(target, method=method, max_evaluations=40_000)
     fq.integrate(target, f, n=64, transport=transport)
     with compilations() as later:
         results = [fq.integrate(target, f, n=n, transport=transport) for n in (128, 256, 8192)]

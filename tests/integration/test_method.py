@@ -84,7 +84,8 @@ def test_a_barely_trained_flow_is_still_exact(banana, choice):
     method = fq.Method(
         steps=2, training_steps=5, tuning_steps=0, base="logistic", widening=2.0, points="lattice"
     )
-    result = fq.integrate(banana, n=512, method=replace(method, **FORCED, **choice))
+    method = replace(method, **FORCED, **choice)
+    result = fq.integrate(banana, n=512, method=method, max_evaluations=30_000)
     assert_right(result, 0.0, BANANA.mean, SD)
     assert result.transport.strata[0].flow.steps.stepper == choice["stepper"]
 

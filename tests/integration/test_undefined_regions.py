@@ -147,8 +147,9 @@ def test_an_exception_at_the_mass_is_the_users_own_with_the_point(kind, edge, ve
             raise kind("my own message")
         return standard_normal(x)
 
+    target = fq.Target(plain(faulty_density), 2, vectorized=vectorized)
     with pytest.raises(kind, match="my own message") as caught:
-        fq.integrate(fq.Target(plain(faulty_density), 2, vectorized=vectorized), tol=5e-3)
+        fq.integrate(target, tol=5e-3, search=2000)
     assert caught.traceback[-1].name == "faulty_density"
     (note,) = caught.value.__notes__
     assert float(re.search(r"at the point \[ *([^,]+),", note)[1]) > edge

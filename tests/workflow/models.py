@@ -51,7 +51,7 @@ def banana_target(on_call=None, *, traced=False, **options):
 
 def run(target, f=None, **options):
     """A run that fits a map and then doubles its points twice."""
-    return fq.integrate(target, f, **{"n": 512, "method": NO_FLOW} | options)
+    return fq.integrate(target, f, **{"n": 512, "method": NO_FLOW, "search": "quick"} | options)
 
 
 def assert_evidence(result, exact, tol=1e-3):

@@ -160,7 +160,7 @@ def test_dask_survives_the_death_of_a_worker(unbroken, tmp_path, monkeypatch):
         assert_data_arrived_once(tmp_path)
 
         (model := tmp_path / "model.py").write_text(MODEL)
-        arguments = ["integrate", str(model), "-n", "64", "--json"]
+        arguments = ["integrate", str(model), "-n", "64", "--search", "quick", "--json"]
         here, there = (
             CliRunner().invoke(app, arguments + more).stdout
             for more in ([], ["--scheduler", cluster.scheduler_address])

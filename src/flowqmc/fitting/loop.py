@@ -104,7 +104,7 @@ def _started(problem: Problem, cover: Cover) -> State:
     integrand = problem.integrand(cover)
     reference = look_at_outputs(problem.density, integrand, settings[settings.usual])
     judge = Judge(problem.density, integrand, reference, problem.goal, problem.rng)
-    cheap = map(_offering, (proposals.other_settings, proposals.alignments))
+    cheap = map(_offering, (proposals.alignments, proposals.other_settings))
     stages = _improved, _focused, *cheap, _searched_further, _offering(proposals.flows)
     return State(problem, cover, judge, settings, cover.known, stages)
 
