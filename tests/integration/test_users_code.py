@@ -193,7 +193,15 @@ def test_a_random_density_is_named(xp, noise):
     rng = np.random.default_rng(0)
     target = fq.Target(lambda x: xp.sum(log_normal(x)) + noise * rng.normal(), 2)
     with pytest.raises(fq.DensityError, match="random"):
-        fq.integrate(target)
+        fq.integrate(target, search=2000)  # noise makes peaks without number
+
+
+def test_rounding_that_depends_on_the_batch_is_judged_at_the_mass():
+    def log_density(x):
+        return standard_normal(np.asarray(x) - 30) * (1 + 1e-7 * (len(x) % 2))
+
+    result = fq.integrate(fq.Target(log_density, 2, vectorized=True), tol=1e-2)
+    assert_right(result, 0.0, [30, 30], tol=1e-2)
 
 
 def test_a_random_integrand_is_not_frozen_by_tracing():

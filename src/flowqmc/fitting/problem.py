@@ -93,7 +93,6 @@ def first_cover(problem: Problem, samples: Samples | None) -> Cover:
 
 
 def _covered(problem: Problem, samples: Samples | None) -> Cover:
-    problem.density.refuse_if_random()
     density, fitted = problem.density, problem.to_fit()
     try:
         return _covered_from(problem, fitted, samples)

@@ -148,34 +148,29 @@ class Density:
 
         Also returns whether its trace held up; if not, plain calls are used from now on.
         """
-        evaluation, has_held, self.resolution = self._check_repeatable(u)
+        evaluation, has_held = self._check_repeatable(u)
         if self._has_unchecked_gradient:
             with np.errstate(all="ignore"):
                 is_checked = check_gradient(self, u[evaluation.log_density > -np.inf])
             self._has_unchecked_gradient = not is_checked
         return evaluation, has_held
 
-    def refuse_if_random(self) -> None:
-        """Noise makes peaks without number, so a search must not be the first to meet it."""
-        if not self.model.compiled:
-            self._check_repeatable(self.probes[:2])
-
-    def _check_repeatable(self, u: np.ndarray) -> tuple[Evaluation, bool, float]:
+    def _check_repeatable(self, u: np.ndarray) -> tuple[Evaluation, bool]:
         evaluation = self.evaluate(u)
         values, function = evaluation.user_log_density, self.model.function
         if function is None:
-            return evaluation, True, 0.0
-        resolution = _resolution(values, function) or self.resolution
+            return evaluation, True
+        self.resolution = _resolution(values, function) or self.resolution
         if function.written_in_jax:
-            return evaluation, True, resolution
+            return evaluation, True
         plain = copy.copy(self)
         plain.model = self.model.with_function(function.untraced())
         # Other batches than before, to show up a vectorized function that mixes its rows.
         halves = np.array_split(u, min(len(u), 2) if function.vectorized else 1)
         again = Evaluation.join([plain.evaluate(half) for half in halves])
-        close = np.isclose(again.user_log_density, values, 1e-9, 1e-5 + 8 * resolution)
+        close = np.isclose(again.user_log_density, values, 1e-9, 1e-5 + 8 * self.resolution)
         if (same := close | again.invalid).all():
-            return evaluation, True, resolution
+            return evaluation, True
         if not self.model.compiled:
             row = int(np.argmin(same))
             mixing = ", or depends on the other points of a batch" if function.vectorized else ""
@@ -185,7 +180,7 @@ class Density:
                 f"{again.user_log_density[row]}; if it draws numbers, fix their seed inside it"
             )
         self.model = plain.model
-        return again, False, resolution
+        return again, False
 
     def has_fingerprint(self, fingerprint: np.ndarray) -> bool:
         """Whether this is the density that gave `fingerprint`, as far as a few values can tell."""
