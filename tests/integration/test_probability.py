@@ -29,10 +29,10 @@ def test_two_regions_of_unequal_probability(dialect):
     assert_probability(result, first + second - first * second, 1e-2)
 
 
-def test_an_event_of_twelve_regions():
-    target, level = fq.Target(standard_normal, 12), 5.33
+def test_an_event_of_twenty_regions():
+    target, level = fq.Target(standard_normal, 20), 5.33
     result = fq.integrate(target, lambda x: x.max() > level, rtol=2e-2)
-    assert_probability(result, -math.expm1(12 * special.log_ndtr(level)), 2e-2)
+    assert_probability(result, -math.expm1(20 * special.log_ndtr(level)), 2e-2)
 
 
 def test_nan_from_g_is_not_counted_as_safe(dialect):
