@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from flowqmc.fitting.conditional import SINGLE
+
 _MOST_ITERATIONS = 60
 _FUNNEL_SHARE = 0.1  # of the variance of the log of the squared radius
 _TANH_VARIANCE, _HYPOT_VARIANCE = 0.06, 0.15  # about those of the two contrasts under a normal
@@ -21,10 +23,11 @@ def independent_directions(y: np.ndarray, weights: np.ndarray) -> Directions:
     """Independent component analysis, which undoes any rotation of a product of densities."""
     dim, squares = y.shape[1], np.einsum("ij,ij->i", y, y)
     axes = np.linalg.eigh((y.T * (weights * np.log1p(squares))) @ y)[1]
-    strengths = np.zeros(dim)
+    strengths, y, weights = np.zeros(dim), y.astype(SINGLE), weights.astype(SINGLE)
+    weighted = y.T * weights
     for _ in range(_MOST_ITERATIONS):
-        scores, slopes, strengths = _scores(y @ axes, weights)
-        left, _, right = np.linalg.svd((y.T * weights) @ scores - axes * slopes)
+        scores, slopes, strengths = _scores(y @ axes.astype(SINGLE), weights)
+        left, _, right = np.linalg.svd(weighted @ scores - axes * slopes)
         axes, before = left @ right, axes
         if strengths @ (1 - np.abs((axes * before).sum(axis=0))) < 1e-5 * strengths.sum():
             break

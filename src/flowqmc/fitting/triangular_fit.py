@@ -1,17 +1,19 @@
 """Fitting a triangular map to weighted points: by likelihood, then to the density's own values."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from flowqmc.fitting.conditional import STEP_LENGTHS, Columns, Conditional, Form, damped_solve
-from flowqmc.maps.triangular import Triangular, driver_features, feature_count, row_sums
+from flowqmc.fitting.conditional import SINGLE, Conditionals, Form, Layout, Residuals, damped_solve
+from flowqmc.fitting.likelihood import SHRINKAGE, most_likely
+from flowqmc.maps.triangular import Triangular, row_sums
 from flowqmc.weights import effective_size
 
 _REGRESSION_STEPS = 6
+_ROUNDING = 1e-12  # the variance that single precision leaves
 _SOFTENING = 0.7  # regressing under a power of the weights gives the tails a say
 
 
@@ -28,8 +30,7 @@ class Fit(NamedTuple):
 
 def parameter_count(dim: int, form: Form) -> int:
     """How many numbers a fit of this form determines."""
-    columns = (Columns.of(i, dim, form) for i in range(dim))
-    return sum(1 + sum(map(len, free)) + 2 * form.skewed for free in columns)
+    return Layout.of(dim, form).size
 
 
 def moment_gaussian(
@@ -63,24 +64,22 @@ def fit_triangular(
     `log_density` then removes that noise: it is exact whenever the density lies in the family.
     """
     with np.errstate(all="ignore"):
-        model = _most_likely(whitening, form, points, weights)
-        freedom = sum(map(len, model.thetas)) / effective_size(weights)
-        log_q, variance = model.log_prob(), np.inf
+        model = _Model.most_likely(whitening, form, points, weights)
+        freedom = model.data.layout.size / effective_size(weights)
+        log_q, variance = model.log_prob, np.inf
         if freedom < 0.5:
             # A flat density has no variance under any very wide q, so likelihood must not suffer.
             slack = freedom + 0.1 * min(_variance(log_density - log_q, weights), 3.0)
-            model, variance = _regress(
-                model, form, weights, log_density, float(weights @ log_q) - slack
-            )
+            model, variance = _regress(model, weights, log_density, float(weights @ log_q) - slack)
             variance *= (1 + freedom) / (1 - freedom)
-    return Fit(_assemble(whitening, form, model), variance)
+    return Fit(model.on_top_of(whitening), variance)
 
 
 def most_likely_triangular(
     whitening: Triangular, form: Form, points: np.ndarray, weights: np.ndarray
 ) -> Triangular:
     """The first and quicker half of `fit_triangular`."""
-    return _assemble(whitening, form, _most_likely(whitening, form, points, weights))
+    return _Model.most_likely(whitening, form, points, weights).on_top_of(whitening)
 
 
 def fit_radial(
@@ -110,124 +109,101 @@ def fit_radial(
     return Fit(heavy(found.x), float(found.fun))
 
 
-class _Model(NamedTuple):
+class _Model:
     """Conditionals of coordinates that are the whitened ones times `mixing`, with parameters."""
 
-    conditionals: list[Conditional]
-    thetas: list[np.ndarray]
-    mixing: np.ndarray
+    def __init__(self, data: Conditionals, theta: np.ndarray, mixing: np.ndarray) -> None:
+        self.data, self.theta, self.mixing = data, theta, mixing
 
-    @property
-    def y(self) -> np.ndarray:
-        return np.array([conditional.y for conditional in self.conditionals])
+    @classmethod
+    def most_likely(
+        cls, whitening: Triangular, form: Form, points: np.ndarray, weights: np.ndarray
+    ) -> "_Model":
+        y = np.ascontiguousarray(whitening.whiten(points).T)
+        data = Conditionals(Layout.of(len(y), form), y)
+        return cls(data, most_likely(data, weights), np.eye(len(y)))
 
+    @cached_property
     def log_prob(self) -> np.ndarray:
-        pairs = zip(self.conditionals, self.thetas, strict=True)
-        return sum((c.log_prob(theta) for c, theta in pairs), np.linalg.slogdet(self.mixing)[1])
+        return self._residuals.log_prob.sum(axis=0, dtype=float) + np.linalg.slogdet(self.mixing)[1]
 
-    def moved(self, step: np.ndarray, form: Form) -> "_Model":
+    def moved(self, step: np.ndarray) -> "_Model":
         """After a step in the parameters, followed by any in the drivers' rows of `mixing`."""
-        *steps, turn = np.split(step, np.cumsum([len(theta) for theta in self.thetas]))
-        thetas = [theta + own for theta, own in zip(self.thetas, steps, strict=True)]
+        layout, theta = self.data.layout, self.theta.copy()
+        *steps, turn = np.split(step, np.cumsum([len(free.columns) for free in layout.free]))
+        for row, free, own in zip(theta, layout.free, steps, strict=True):
+            row[free.columns] += own
         if not len(turn):
-            return self._replace(thetas=thetas)
-        change = np.eye(len(thetas))
-        change[: form.drivers] += turn.reshape(form.drivers, -1)
-        return _Model(_conditionals(change @ self.y, form), thetas, change @ self.mixing)
+            return _Model(self.data, theta, self.mixing)
+        change = np.eye(len(theta))
+        change[: layout.form.drivers] += turn.reshape(layout.form.drivers, -1)
+        return _Model(Conditionals(layout, change @ self.data.y), theta, change @ self.mixing)
 
-    def scores(self, form: Form) -> Iterator[np.ndarray]:
-        """Blocks (parameters, points) of the derivatives of `log_prob`, in the order of a step."""
-        for conditional, theta in zip(self.conditionals, self.thetas, strict=True):
-            block, derivatives, kind = conditional.score_factors(theta)
-            yield np.multiply(block, derivatives[kind], out=block)
-        log_prob = self.log_prob() if form.oblique else 0.0
-        for driver in range(form.drivers * form.oblique):
-            shifted = self.y
-            shifted[driver] += 1e-6
-            moved = self._replace(conditionals=_conditionals(shifted, form))
-            yield self.y * ((moved.log_prob() - log_prob) / 1e-6)
+    def scores(self, factors: np.ndarray) -> np.ndarray:
+        """The derivatives of `log_prob` times `factors`, as (the numbers of a step, points)."""
+        data, residuals, layout = self.data, self._residuals, self.data.layout
+        turns = layout.form.drivers * layout.form.oblique
+        scores, start = np.empty((layout.size + turns * len(data.y), len(factors)), SINGLE), 0
+        for i, free in enumerate(layout.free):
+            terms, derivatives = data.terms(i, residuals.precision[i]), residuals.derivatives[i]
+            own = scores[start : (start := start + len(free.columns))]
+            np.multiply(terms[free.terms], (derivatives * factors)[free.kinds], out=own)
+        if turns:
+            slopes = data.driver_slopes(self.theta, residuals) * factors
+            scores[start:] = (slopes[:, None] * data.y.astype(SINGLE)).reshape(-1, len(factors))
+        return scores
 
+    def on_top_of(self, whitening: Triangular) -> Triangular:
+        layout, dim = self.data.layout, len(self.theta)
+        mean, log_scale, shift, skew, log_power = layout.split(self.theta)
+        coupling = np.pad(mean[:, 1:], [(0, 0), (0, dim + 1 - layout.linear)])
+        return replace(
+            whitening,
+            factor=whitening.factor @ np.linalg.inv(self.mixing),
+            inverse_factor=self.mixing @ whitening.inverse_factor,
+            log_volume=np.asarray(whitening.log_volume - np.linalg.slogdet(self.mixing)[1]),
+            offset=mean[:, 0].copy(),
+            coupling=coupling,
+            uncoupling=np.linalg.inv(np.eye(dim) - coupling),
+            log_scale=log_scale.T.copy(),
+            shift=shift.T.copy(),
+            skew=skew.flatten() if layout.form.skewed else None,
+            power=np.exp(log_power.ravel()) if layout.form.skewed else None,
+        )
 
-def _most_likely(
-    whitening: Triangular, form: Form, points: np.ndarray, weights: np.ndarray
-) -> _Model:
-    y = np.ascontiguousarray(whitening.whiten(points).T)
-    conditionals = _conditionals(y, form)
-    return _Model(conditionals, [c.most_likely(weights) for c in conditionals], np.eye(len(y)))
-
-
-def _conditionals(y: np.ndarray, form: Form) -> list[Conditional]:
-    psi = np.ascontiguousarray(driver_features(y.T, form.drivers).T) * np.ones(y.shape[1])
-    return [Conditional.of(i, y, psi, form) for i in range(len(y))]
+    @cached_property
+    def _residuals(self) -> Residuals:
+        return self.data.residuals(self.theta)
 
 
 def _regress(
-    model: _Model, form: Form, weights: np.ndarray, log_density: np.ndarray, least_likelihood: float
+    model: _Model, weights: np.ndarray, log_density: np.ndarray, least_likelihood: float
 ) -> tuple[_Model, float]:
     """Gauss-Newton on the variance of log density - log q."""
     soft = _softened(weights)
-    residual = log_density - model.log_prob()
-    variance = _variance(residual, soft)
-    for _ in range(_REGRESSION_STEPS * (1 + form.oblique)):
-        step = _gauss_newton_step(model.scores(form), residual - soft @ residual, soft)
-        before = variance
-        for length in STEP_LENGTHS:
-            log_q = (trial := model.moved(length * step, form)).log_prob()
-            if (
-                _variance(log_density - log_q, soft) < variance
-                and weights @ log_q >= least_likelihood
-            ):
-                model, residual = trial, log_density - log_q
-                variance = _variance(residual, soft)
+    variance = _variance(log_density - model.log_prob, soft)
+    for _ in range(_REGRESSION_STEPS * (1 + model.data.layout.form.oblique)):
+        start, before = model, variance
+        step = _gauss_newton_step(start, log_density - start.log_prob, soft)
+        for length in SHRINKAGE ** np.arange(3):
+            trial = start.moved(length * step)
+            after = _variance(log_density - trial.log_prob, soft)
+            if after < variance and weights @ trial.log_prob >= least_likelihood:
+                model, variance = trial, after
+            if model is not start and (model is not trial or variance < 0.7 * before):
                 break
-        if not 1e-14 < variance < 0.8 * before:
+        if not _ROUNDING < variance < 0.9 * before:
             break
     return model, variance
 
 
-def _gauss_newton_step(
-    blocks: Iterator[np.ndarray], residual: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """The regression of `residual` on the centred scores of all the parameters.
-
-    Those fill one large matrix. Single precision halves its time and memory, and rounds far less
-    than the damping changes.
-    """
-    roots, rows, lengths = np.sqrt(weights), [], []
-    for block in blocks:
-        block -= (block @ weights)[:, None]
-        block *= roots
-        lengths.append(np.sqrt(np.einsum("ij,ij->i", block, block)) + 1e-300)
-        rows.append((block / lengths[-1][:, None]).astype(np.float32))
-    scores, sizes = np.vstack(rows), np.concatenate(lengths)
-    products = scores @ (roots * residual).astype(np.float32)
-    return damped_solve(scores @ scores.T * np.outer(sizes, sizes), products * sizes)
-
-
-def _assemble(whitening: Triangular, form: Form, model: _Model) -> Triangular:
-    conditionals, thetas, mixing = model
-    dim = len(thetas)
-    log_scale, shift = np.zeros((2, feature_count(form.drivers), dim))
-    offset, coupling, shapes = np.zeros(dim), np.zeros((dim, dim)), []
-    for i, (conditional, theta) in enumerate(zip(conditionals, thetas, strict=True)):
-        free = conditional.columns
-        mean, log_scale[free.log_scale, i], shift[free.shift, i], shape = conditional.split(theta)
-        offset[i], coupling[i, free.coupling] = mean[0], mean[1:]
-        shapes.append(shape)
-    skew, log_power = np.transpose(shapes) if form.skewed else (None, None)
-    return replace(
-        whitening,
-        factor=whitening.factor @ np.linalg.inv(mixing),
-        inverse_factor=mixing @ whitening.inverse_factor,
-        log_volume=np.asarray(whitening.log_volume - np.linalg.slogdet(mixing)[1]),
-        offset=offset,
-        coupling=coupling,
-        uncoupling=np.linalg.inv(np.eye(dim) - coupling),
-        log_scale=log_scale,
-        shift=shift,
-        skew=skew,
-        power=None if log_power is None else np.exp(log_power),
-    )
+def _gauss_newton_step(model: _Model, residual: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The regression of `residual` on the centred scores of all the parameters."""
+    roots = np.sqrt(weights).astype(SINGLE)
+    scores = model.scores(roots)
+    means = (scores @ roots).astype(float)
+    products = scores @ (roots * (residual - weights @ residual)).astype(SINGLE)
+    return damped_solve(scores @ scores.T - np.outer(means, means), products)
 
 
 def _softened(weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A triangular map from a standard normal: whitening, plus the curvature that comes cheaply."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from flowqmc.maps.box import LOG_ROOT_TWO_PI
+from flowqmc.maps.hyperbolic import arcsinh, sinh
 
 _KNOTS = (-1.8, -0.6, 0.6, 1.8)
 _SHARPNESS = 1.8
@@ -106,14 +108,15 @@ class Triangular:
             exponent = self.radial * row_sums(z * z) + 1e-300
             e = z * xp.sqrt(xp.expm1(exponent.clip(max=500)) / exponent)[:, None]
         elif self.skew is not None and self.power is not None:
-            e = xp.sinh(_bounded((xp.arcsinh(z) + self.skew) / self.power))
-        psi, drivers = xp.ones((len(z) if self.drivers else 1, 1)), []
+            e = sinh(_bounded((arcsinh(z) + self.skew) / self.power))
+        psi, drivers, gates = xp.ones((1, len(z) if self.drivers else 1)), [], []
         for i in range(self.drivers):
-            known = psi.shape[1]
-            scale = xp.exp(_bounded(psi @ self.log_scale[:known, i]))
+            scale = xp.exp(_bounded(self.log_scale[: len(psi), i] @ psi))
             mean = self.offset[i] + sum(self.coupling[i, j] * y for j, y in enumerate(drivers))
-            drivers.append(mean + scale * (psi @ self.shift[:known, i] + e[:, i]))
-            psi = xp.column_stack([psi, *_features(drivers)])
+            drivers.append(mean + scale * (self.shift[: len(psi), i] @ psi + e[:, i]))
+            gates = _gates(drivers[0]) if i == 1 else gates
+            psi = xp.vstack([psi, *_features(drivers[i], gates)])
+        psi = psi.T
         log_scale = _bounded(psi @ self.log_scale)
         uncoupled = self.offset + xp.exp(log_scale) * (psi @ self.shift + e)
         x = self.centre + uncoupled @ (self.factor @ self.uncoupling).T
@@ -130,7 +133,7 @@ class Triangular:
             growth = self.radial * row_sums(e * e) + 1e-300
             z = e * xp.sqrt(xp.log1p(growth) / growth)[:, None]
         elif self.skew is not None and self.power is not None:
-            z = xp.sinh(_bounded(self.power * xp.arcsinh(e) - self.skew))
+            z = sinh(_bounded(self.power * arcsinh(e) - self.skew))
         return z, self._log_jacobian(z, e, log_scale)
 
     def log_prob(self, x: Any) -> Any:
@@ -166,26 +169,29 @@ def feature_count(drivers: int) -> int:
 def driver_features(y: Any, drivers: int) -> Any:
     """ψ at whitened points; a single row, to be broadcast, if there are no drivers."""
     xp = y.__array_namespace__()
-    columns = [c for i in range(drivers) for c in _features([y[:, j] for j in range(i + 1)])]
-    return xp.column_stack([xp.ones(len(y) if drivers else 1), *columns])
+    rows, gates = [xp.ones(len(y) if drivers else 1, dtype=y.dtype)], []
+    for i in range(drivers):
+        gates = _gates(y[:, 0]) if i == 1 else gates
+        rows += _features(y[:, i], gates)
+    return xp.stack(rows).T
 
 
-def _features(drivers: list[Any]) -> list[Any]:
-    """The last driver and smooth hinges of it: a spline that goes on in a line beyond the data.
-
-    A later driver's slope may vary with the first: a group's mean pulls harder as its spread falls.
-    """
-    y, xp = drivers[-1], drivers[0].__array_namespace__()
+def _features(y: Any, gates: list[Any]) -> list[Any]:
+    """A driver and smooth hinges of it: a spline that goes on in a line beyond the data."""
     # Each hinge opens outwards, so that it alone sets the slope of its tail.
-    hinges = [_softplus(_SHARPNESS * np.sign(knot) * (y - knot)) for knot in _KNOTS]
-    if len(drivers) == 1:
-        return [y, *hinges]
-    return [y, *hinges, *(y * (1 + xp.tanh(drivers[0] - knot)) for knot in (-0.8, 0.4, 1.6))]
+    hinges = [_softplus(math.copysign(_SHARPNESS, knot) * (y - knot)) for knot in _KNOTS]
+    return [y, *hinges, *(y * gate for gate in gates)]
+
+
+def _gates(first: Any) -> list[Any]:
+    """A later driver's slope varies with the first: a group's mean pulls as its spread falls."""
+    xp = first.__array_namespace__()
+    return [1 + xp.tanh(first - knot) for knot in (-0.8, 0.4, 1.6)]
 
 
 def _softplus(x: Any) -> Any:
     xp = x.__array_namespace__()
-    return x.clip(min=0) + xp.log1p(xp.exp(-xp.abs(x)))
+    return x.clip(min=0) + xp.log(1 + xp.exp(-xp.abs(x)))
 
 
 def row_sums(matrix: Any) -> Any:
