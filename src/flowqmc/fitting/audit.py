@@ -32,6 +32,7 @@ Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 SURVIVING_SHARE = 0.2
 
+_FIRST_SHARE = 0.05  # of the mass, with the highest scores, from which chains start
 _MOST_NEW_COMPONENTS = 4
 _MOST_MEASURING_ROUNDS = 8
 
@@ -60,12 +61,7 @@ def audit_size(density: LogDensity, points: float) -> float:
 
 
 def audit(
-    pool: Pool,
-    transport: Transport,
-    sightings: Draws,
-    evaluations: float,
-    tolerance: float,
-    has_funnel: bool = False,
+    pool: Pool, transport: Transport, sightings: Draws, evaluations: float, tolerance: float
 ) -> Draws:
     """Points of the pool's density to which `transport` would give unusually large weights.
 
@@ -75,37 +71,34 @@ def audit(
         sightings: points from elsewhere that may lie in such places.
         evaluations: about how many to spend.
         tolerance: a hundredth of this is the least mass that is looked for.
-        has_funnel: the density may rise without end into an ever smaller volume.
     """
     density, draws = pool.density, pool.draws.thinned(8192)
 
     def log_weights(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         return log_density + transport.reach(points).log_factor - log_usual
 
-    def score(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
-        """Weights alone would lead inwards, where those of a widened map are the largest."""
+    def excess(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """Over the unwidened mixture. It grows where a ridge bends away, or a funnel narrows."""
+        return log_density - transport.mixture.log_prob(points)
+
+    def remoteness(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """This goes on outwards where a bump or a covered tail would hold the excess."""
         log_factor, rarity = transport.reach(points)
         return rarity + np.logaddexp(0, log_density + log_factor - log_usual)
 
     log_usual = usual_log_weight(draws, transport.reach(draws.points))
-    count = int(np.clip(evaluations / 80, 16, 512))
+    count = int(np.clip(evaluations / 300, 16, 256))
     levels = int(np.clip(math.log(tolerance / 100) / math.log(SURVIVING_SHARE), 3, 7))
-    sweeps = int(np.clip(evaluations / (levels * count * 3), 2, 12))
+    sweeps = int(np.clip(evaluations / (levels * count * 5), 2, 12))
     found = []
-    # A funnel's neck is a small part of the tails, but it holds all the highest points.
-    for raised in (score, _height) if has_funnel else (score,):
-        found += _climbed(pool, draws, transport.mixture, raised, count, levels, sweeps)
+    for score in excess, remoteness:
+        found += _climbed(pool, draws, transport.mixture, score, count, levels, sweeps)
     sightings = sightings.take(log_weights(sightings.points, sightings.log_density) > 1)
     if len(sightings):
-        chains = Chains(
-            density,
-            sightings.resampled(count // 2, pool.rng).points,
-            pool.rng,
-            with_gradients=False,
-        )
-        for _ in range(2):
-            chains.move(transport.mixture, sweeps, lambda *state: log_weights(*state) > 0)
-            found.append(replace(chains.draws, log_weights=np.full(count // 2, -np.inf)))
+        starts = sightings.resampled(count, pool.rng).points
+        chains = Chains(density, starts, pool.rng, with_gradients=False)
+        chains.move(transport.mixture, sweeps, lambda *state: log_weights(*state) > 0)
+        found.append(replace(chains.draws, log_weights=np.full(count, -np.inf)))
     particles = Draws.joined(found)
     return particles.take(log_weights(particles.points, particles.log_density) > 0.5)
 
@@ -162,20 +155,12 @@ def defended(pool: Pool, transport: Transport, starts: np.ndarray, size: float) 
     return transport.mixture.joined(wide, min(excess.log_mass - draws.log_mass, 0))
 
 
-def _height(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
-    return log_density
-
-
 def _climbed(
     pool: Pool, draws: Draws, guide: Mixture, score: Score, count: int, levels: int, sweeps: int
 ) -> list[Draws]:
-    """The states of `count` chains at each level, weighted for the mass up to the next level.
-
-    They start from the draws of the highest scores, which hold a good part of the mass. From only
-    the farthest, they could not reach a missed region that branches off further in.
-    """
+    """The states of `count` chains at each level, weighted for the mass up to the next level."""
     order = np.argsort(-score(draws.points, draws.log_density), kind="stable")
-    outer = draws.take(order[: np.searchsorted(np.cumsum(draws.weights[order]), 0.3) + 1])
+    outer = draws.take(order[: np.searchsorted(np.cumsum(draws.weights[order]), _FIRST_SHARE) + 1])
     chances = from_logs(outer.log_weights / 2)  # these favour the tails
     rows = pool.rng.choice(len(outer), count, p=chances)
     chains = Chains(pool.density, outer.points[rows], pool.rng, with_gradients=False)

@@ -79,7 +79,11 @@ class Layout:
             mean, shape = np.arange(1 + min(i, coupled)), np.arange(2 * form.skewed)
             starts = np.cumsum([0, linear, features, features])
             parts = mean, scale, shift, shape
-            terms = mean, *(len(mean) + np.arange(len(p)) for p in (scale, shift)), 0 * shape + len(mean)
+            terms = (
+                mean,
+                *(len(mean) + np.arange(len(p)) for p in (scale, shift)),
+                0 * shape + len(mean),
+            )
             return Free(
                 len(mean),
                 scale,
@@ -124,7 +128,9 @@ class Residuals:
         self._stretched = self._power * arcsinh(e)
         self._z = sinh((self._stretched - skew).clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))
         squares = self._z * self._z
-        self.log_prob = 0.5 * (np.log((1 + squares) / (1 + e * e)) - squares) + log_power - log_scale
+        self.log_prob = (
+            0.5 * (np.log((1 + squares) / (1 + e * e)) - squares) + log_power - log_scale
+        )
 
     @cached_property
     def derivatives(self) -> np.ndarray:

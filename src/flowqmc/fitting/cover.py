@@ -71,12 +71,6 @@ class Cover:
         quiet = len(modes) == 1 or search.spent > 2 * search.spent_on(modes)
         return quiet and search.spent >= search.effort.least
 
-    @property
-    def has_funnel(self) -> bool:
-        """Whether the highest point found is no true peak, as in the neck of a funnel."""
-        top = max(self.search.peaks, key=lambda peak: peak.height, default=None)
-        return top is not None and not top.is_regular
-
     def uncovered(self, peaks: list[Peak], transport: Transport) -> list[Peak]:
         """Those of the peaks that may hold mass, and that `transport` would seldom meet."""
         log_mass = self.pool.draws.log_mass

@@ -120,7 +120,7 @@ def _audited(state: State, best: Candidate) -> State:
         return replace(state, untried=())
     tolerance = float(np.clip(problem.goal.tightest * max(best.excess, 1), 1e-6, 1))
     size = audit_size(pool.density, 0 if state.untried else best.points)
-    particles = audit(pool, transport, state.sightings, size, tolerance, state.cover.has_funnel)
+    particles = audit(pool, transport, state.sightings, size, tolerance)
     harmful = max(best.points * tolerance, 10)
     patched = measured(pool, transport, particles, harmful) if len(particles) else None
     widened = defended(pool, transport, state.cover.search.scatter(512, problem.rng), size / 6)

@@ -76,9 +76,7 @@ def checked(
             pool.sample(exploring(report.modes), round_size(pool.density, report.modes))
         if pool.draws.effective_size:
             evaluations = audit_size(pool.density, points)
-            particles = audit(
-                pool, transport, cover.known, evaluations, goal.tightest, cover.has_funnel
-            )
+            particles = audit(pool, transport, cover.known, evaluations, goal.tightest)
             if len(particles):
                 measured(pool, transport, particles, max(points * goal.tightest, 10))
         is_audited = True
