@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from flowqmc.fitting.component_fit import covering, fit_component
+from flowqmc.fitting.component_fit import Shapes, covering, fit_component
 from flowqmc.fitting.directions import independent_directions
 from flowqmc.maps.draws import Draws
 
 SIZE = 8192
+CURVED = Shapes(curve_above=0.01, box=None)
 EQUAL_WEIGHTS = np.full(SIZE, 1 / SIZE)
 
 
@@ -58,7 +59,7 @@ def test_a_banana_is_fitted_closely_whatever_its_axes(dim, is_rotated):
     of_best_gaussian = np.log(1.5) / 2  # the bend raises a variance from 1 to 1.5
     stderr = np.std(fresh.log_density - affine.log_prob(fresh.points)) / np.sqrt(SIZE)
     assert divergence(affine) > of_best_gaussian - 5 * stderr
-    assert abs(divergence(fit_component(affine, sample, 0.01))) < 0.02 * of_best_gaussian
+    assert abs(divergence(fit_component(affine, sample, CURVED))) < 0.02 * of_best_gaussian
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -73,6 +74,6 @@ def test_a_rotated_funnel_is_fitted_closely(seed):
         return Draws(z @ rotation, log_density, np.log(EQUAL_WEIGHTS))
 
     sample, fresh = draws(), draws()
-    component = fit_component(covering(sample), sample, curve_above=0.01)
+    component = fit_component(covering(sample), sample, CURVED)
     # The best Gaussian leaves a divergence of (dim - 1) / 4.
     assert abs(np.mean(fresh.log_density - component.log_prob(fresh.points))) < 0.005

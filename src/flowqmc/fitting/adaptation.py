@@ -8,7 +8,7 @@ import numpy as np
 
 from flowqmc.estimation.goal import Goal
 from flowqmc.fitting import mixture_fit
-from flowqmc.fitting.component_fit import needed_size
+from flowqmc.fitting.component_fit import AFFINE, Shapes, needed_size
 from flowqmc.fitting.method import Method
 from flowqmc.fitting.mixture_fit import log_weight_variance
 from flowqmc.fitting.pool import Pool
@@ -29,14 +29,13 @@ class Aims(NamedTuple):
 
     Attributes:
         variance: one that is small enough.
-        curve_above: the one from which a component may be more than affine.
         points: roughly the effective size that the estimate needs.
         log_negligible: the log of a mode's share of the mass that no mean would notice.
         components: their number, if the user has fixed it.
     """
 
     variance: float
-    curve_above: float
+    shapes: Shapes
     points: float
     log_negligible: float
     components: int | None
@@ -52,10 +51,10 @@ class Aims(NamedTuple):
             variance = curve_above = min(0.1, 10 * tol)
         # However far away a share m of the mass lies, it moves a mean by at most √m of its sd.
         negligible = max(math.log(tol**2 / 10), mixture_fit.NEGLIGIBLE_LOG_MASS)
-        curve_above = curve_above if method.curved else math.inf
+        shapes = Shapes(curve_above, density.unit_box) if method.curved else AFFINE
         return cls(
             variance,
-            curve_above,
+            shapes,
             (1 if is_costly(density) else 10) / tol**2,
             negligible,
             method.charts,
@@ -117,7 +116,7 @@ def better_split(mixture: Mixture, pool: Pool, aims: Aims) -> Mixture | None:
             break
         pool.density.budget.require()
         grown = mixture_fit.split(grown, draws, most)
-        rival = mixture_fit.refit(grown, draws, aims.curve_above)
+        rival = mixture_fit.refit(grown, draws, aims.shapes)
         if log_weight_variance(rival, draws) < to_beat:
             return rival
     return None
@@ -157,5 +156,5 @@ def _learned(mixture: Mixture, by_stratum: list[Draws], draws: Draws, aims: Aims
         is_poor = part.effective_size < mixture_fit.telling_size(mixture.dim, len(own))
         if is_poor and np.isfinite(own.log_weights).any():
             parts[index] = mixture_fit.tempered(own)
-    mixture = mixture_fit.refit(mixture, draws, aims.curve_above, parts=parts)
+    mixture = mixture_fit.refit(mixture, draws, aims.shapes, parts=parts)
     return mixture if aims.components else mixture_fit.pruned(mixture, draws)

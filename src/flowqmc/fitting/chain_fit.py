@@ -6,7 +6,7 @@ import numpy as np
 
 from flowqmc.fitting import mixture_fit
 from flowqmc.fitting.chains import Chains
-from flowqmc.fitting.component_fit import covering, fit_component
+from flowqmc.fitting.component_fit import AFFINE, Shapes, covering, fit_component
 from flowqmc.fitting.triangular_fit import moment_gaussian
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.mixture import Mixture
@@ -21,7 +21,7 @@ def from_chains(
     sources: list[Draws],
     length: int,
     width: int,
-    curve_above: float,
+    shapes: Shapes,
     rng: np.random.Generator,
 ) -> Mixture:
     """Run chains from equally many points of each source, in stages that refit their guide.
@@ -38,12 +38,12 @@ def from_chains(
         for _ in range(_STATES_PER_STAGE):
             chains.move(guide, sweeps)
             states.append(chains.draws)
-        guide = clustered(states[3 * (stage < 2) :], curve_above if stage else math.inf)
+        guide = clustered(states[3 * (stage < 2) :], shapes if stage else AFFINE)
     return guide
 
 
 def clustered(
-    states: list[Draws], curve_above: float, most: int = mixture_fit.MANY_COMPONENTS
+    states: list[Draws], shapes: Shapes, most: int = mixture_fit.MANY_COMPONENTS
 ) -> Mixture:
     """A mixture for successive states of some chains, with as many components as suit them.
 
@@ -57,9 +57,7 @@ def clustered(
         log_probs = mixture.log_prob(held_out.points)
         return float(np.mean(np.maximum(log_probs, np.median(log_probs) - 20 - mixture.dim)))
 
-    single = Mixture.of(
-        [fit_component(covering(Draws.joined(kept)), Draws.joined(kept), curve_above)]
-    )
+    single = Mixture.of([fit_component(covering(Draws.joined(kept)), Draws.joined(kept), shapes)])
     best, to_beat, count = 1, likelihood(single), 2
     while count <= min(most, len(kept[0]) / 4):
         if (value := likelihood(_around_clusters(kept, count))) > to_beat + 0.15 * math.log2(

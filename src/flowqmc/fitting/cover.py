@@ -140,7 +140,7 @@ def _fits(cover: Cover, new_peaks: list[Peak]) -> Iterator[Cover]:
         for fit in adapt(cover.pool, cover.mixture.joined(gaussians_of(left_out), log_ratio), aims):
             yield (cover := replace(cover, fit=fit))
     if (count := cover.aims.components) and count != len(cover.mixture):
-        start = mixture_fit.resized(cover.pool.draws, count, aims.curve_above)
+        start = mixture_fit.resized(cover.pool.draws, count, aims.shapes)
         yield replace(cover, fit=Adapted(start, settled=bool(cover.fit and cover.fit.settled)))
 
 
@@ -151,17 +151,17 @@ def _rank(fit: Adapted) -> float:
 def _starts(cover: Cover) -> Iterator[tuple[Mixture, int]]:
     """Mixtures to adapt from, the most promising first, and the poor rounds that each may take."""
     search, pool, modes, known = cover.search, cover.pool, cover.modes, cover.known
-    curve_above = max(cover.aims.curve_above, 0.1)
+    shapes = cover.aims.shapes._replace(curve_above=max(cover.aims.shapes.curve_above, 0.1))
 
     def chains(sources: list[Draws], length: int = 1, width: int = 1) -> Mixture:
         sources = [source for source in sources if len(source)] or [search.highest_starts]
-        return from_chains(pool.density, sources, length, width, curve_above, pool.rng)
+        return from_chains(pool.density, sources, length, width, shapes, pool.rng)
 
     if modes[0].on_wall:  # walls may part many regions, which no chain can leave
         yield chains([search.highest_starts, known], width=3 if len(modes) > 1 else 1), 2
     yield gaussians_of(modes), 0
     if known.effective_size > needed_size(pool.density.dim):
-        yield clustered([known.resampled(min(len(known), 4096), pool.rng)], curve_above), 1
+        yield clustered([known.resampled(min(len(known), 4096), pool.rng)], shapes), 1
     # The mode of a funnel lies far from its mass, and the prior's draws may be nearer.
     yield (
         chains(

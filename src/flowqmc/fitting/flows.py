@@ -19,6 +19,7 @@ from flowqmc.fitting.method import Method
 from flowqmc.fitting.mixture_fit import parts_of
 from flowqmc.fitting.problem import Problem
 from flowqmc.maps.draws import Draws
+from flowqmc.maps.flattened import Flattened
 from flowqmc.maps.latent_flow import LatentFlow
 from flowqmc.maps.transport import Transport
 from flowqmc.progress import Progress
@@ -56,7 +57,8 @@ def _component_flow(
     latent = Draws(
         z[near], (part.log_density + log_jacobian - part.log_mass)[near], part.log_weights[near]
     )
-    exact = uses_gradients(density, method)
+    is_traceable = not any(isinstance(component, Flattened) for component in mixture.components)
+    exact = is_traceable and uses_gradients(density, method)
 
     def watch(phase: str, steps: int | None, evaluations_per_step: int = 0) -> Callback:
         start = budget.evaluations

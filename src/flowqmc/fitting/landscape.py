@@ -31,17 +31,20 @@ class Landscape:
         """Which points are no higher than the nearest peak, with no valley on the way there."""
         indices, closeness = _nearest(self._metric, draws.points)
         nearest = [self.peaks[index] for index in indices]
-        is_lower = draws.log_density < np.array([peak.height for peak in nearest]) + 1
+        heights = np.array([peak.height for peak in nearest])
+        is_lower = draws.log_density < heights + 1
         same = is_lower & (closeness > -1)
-        if len(rows := np.flatnonzero(is_lower & ~same)):
-            tops = np.array([nearest[row].gaussian.centre for row in rows])
-            between = draws.points[rows] + _VALLEY_POSITIONS * (tops - draws.points[rows])
-            levels = self.density.log_prob(between.reshape(-1, self.density.dim))
-            levels = np.vstack([draws.log_density[rows], levels.reshape(-1, len(rows))])
-            levels = np.vstack([levels, [nearest[row].height for row in rows]])
-            # A valley is lower than something on each side of it.
-            before, after = np.maximum.accumulate(levels), np.maximum.accumulate(levels[::-1])[::-1]
-            same[rows] = (levels >= np.minimum(before, after) - 0.1).all(axis=0)
+        tops = np.array([peak.gaussian.centre for peak in nearest])
+        box = self.density.unit_box
+        for straight in (None,) if box.is_unbounded else (None, box):
+            if len(rows := np.flatnonzero(is_lower & ~same)):
+                between = _between(draws.points[rows], tops[rows], straight)
+                levels = self.density.log_prob(between).reshape(-1, len(rows))
+                levels = np.vstack([draws.log_density[rows], levels, heights[rows]])
+                # A valley is lower than something on each side of it.
+                before = np.maximum.accumulate(levels)
+                after = np.maximum.accumulate(levels[::-1])[::-1]
+                same[rows] = (levels >= np.minimum(before, after) - 0.1).all(axis=0)
         return same
 
     def by_rank(self, draws: Draws) -> np.ndarray:
@@ -115,6 +118,15 @@ class Landscape:
         centres, slopes = self._flat_peaks[0], np.exp(np.maximum(self._flat_peaks[1], -30))
         factors = slopes[:, :, None] * [peak.gaussian.factor for peak in self.peaks]
         return _metric(list(map(Triangular.affine, centres, factors)))
+
+
+def _between(starts: np.ndarray, ends: np.ndarray, box: UnitBox | None) -> np.ndarray:
+    """Points on the way from each start to its end, which is straight on R^dim or in the `box`."""
+    points = np.vstack(starts + _VALLEY_POSITIONS * (ends - starts))
+    if box is None:
+        return points
+    in_box = box.unconstrain(_between(box.constrain(starts)[0], box.constrain(ends)[0], None))
+    return np.where(np.isfinite(in_box), in_box, points)
 
 
 def _metric(gaussians: list[Triangular]) -> Mixture:

@@ -131,10 +131,10 @@ def _audited(state: State, best: Candidate) -> State:
     state = replace(state, best=best, sightings=Draws.joined([state.sightings, found]))
     if best.bias < _HARMFUL_BIAS:
         return state
-    draws, curve_above = pool.draws, state.cover.aims.curve_above
+    draws, shapes = pool.draws, state.cover.aims.shapes
     rivals = [transport.mixture]
     if not transport.has_flow:
-        rivals = [mixture_fit.refit(transport.mixture, draws, curve_above)]
+        rivals = [mixture_fit.refit(transport.mixture, draws, shapes)]
     if problem.method.charts is None:
         rivals += [mixture for mixture in (patched, widened) if mixture is not None]
     after = offered(state, (proposals.with_mixture(state, mixture) for mixture in rivals))

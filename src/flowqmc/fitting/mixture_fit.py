@@ -1,10 +1,15 @@
 """Fitting a mixture of triangular maps to weighted draws."""
 
-import math
-
 import numpy as np
 
-from flowqmc.fitting.component_fit import centred_log_weights, covering, fit_component, needed_size
+from flowqmc.fitting.component_fit import (
+    AFFINE,
+    Shapes,
+    centred_log_weights,
+    covering,
+    fit_component,
+    needed_size,
+)
 from flowqmc.fitting.triangular_fit import moment_gaussian
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.mixture import Mixture
@@ -33,7 +38,7 @@ def parts_of(mixture: Mixture, draws: Draws) -> list[Draws]:
 def refit(
     mixture: Mixture,
     draws: Draws,
-    curve_above: float = math.inf,
+    shapes: Shapes = AFFINE,
     final_size: int = 0,
     parts: list[Draws] | None = None,
 ) -> Mixture:
@@ -44,13 +49,13 @@ def refit(
     own = parts_of(mixture, draws)
     # Many components each cover a small patch, where curvature would not repay its fit.
     if len(mixture) > max(2, min(_MOST_CURVED_COORDINATES // mixture.dim, 8)):
-        curve_above = math.inf
+        shapes = AFFINE
 
     def fitted(old: Triangular, part: Draws) -> Triangular:
         if part.effective_size < 0.7 * needed_size(mixture.dim):
             return old
         if len(mixture) <= MANY_COMPONENTS:
-            return fit_component(old, part, curve_above, final_size)
+            return fit_component(old, part, shapes, final_size)
         part = part.thinned(2048)
         noise = mixture.dim**2 / part.effective_size
         is_close = part.weights @ centred_log_weights(old, part) ** 2 < noise
@@ -98,13 +103,13 @@ def pruned(mixture: Mixture, draws: Draws) -> Mixture:
     return mixture.take(kept)
 
 
-def resized(draws: Draws, count: int, curve_above: float = math.inf) -> Mixture:
+def resized(draws: Draws, count: int, shapes: Shapes = AFFINE) -> Mixture:
     """A mixture of `count` components for the draws."""
     mixture = Mixture.of([covering(draws)])
     for _ in range(count - 1):
         if len(mixture) < count:
             mixture = split(mixture, draws, count)
-    return refit(mixture, draws, curve_above)
+    return refit(mixture, draws, shapes)
 
 
 def split(mixture: Mixture, draws: Draws, most: int) -> Mixture:

@@ -43,7 +43,7 @@ def refits(state: State, best: Candidate) -> Iterator[Settings]:
         return
     far = exploring(mixture).with_bases([far_base(mixture.dim)] * len(mixture))
     pool.sample(far, size)
-    yield with_mixture(state, mixture_fit.refit(mixture, pool.draws, aims.curve_above, 2**15))
+    yield with_mixture(state, mixture_fit.refit(mixture, pool.draws, aims.shapes, 2**15))
     # Borders between components can cost more than the components gain.
     for simpler in _simpler(state, mixture):
         if log_weight_variance(simpler, pool.draws) < 4:
@@ -60,7 +60,7 @@ def splits(state: State, best: Candidate) -> Iterator[Settings]:
         grown := better_split(mixture, pool, aims)
     ):
         pool.sample(exploring(grown), round_size(pool.density, grown))
-        yield with_mixture(state, mixture_fit.refit(grown, pool.draws, aims.curve_above))
+        yield with_mixture(state, mixture_fit.refit(grown, pool.draws, aims.shapes))
 
 
 def other_settings(state: State, best: Candidate) -> Iterator[Settings]:
@@ -100,8 +100,8 @@ def flows(state: State, best: Candidate) -> Iterator[Settings]:
     mixture = best.transport.mixture
     size = round_size(pool.density, mixture) * (1 if is_costly(pool.density) else 8)
     pool.sample(exploring(mixture), min(size, 2**16))
-    draws, curve_above = pool.draws, state.cover.aims.curve_above
-    mixture = next(_simpler(state, mixture), None) or mixture_fit.refit(mixture, draws, curve_above)
+    draws, shapes = pool.draws, state.cover.aims.shapes
+    mixture = next(_simpler(state, mixture), None) or mixture_fit.refit(mixture, draws, shapes)
     affine = mixture_fit.refit(mixture, draws)
     # A bend that half fits is in a flow's way.
     if log_weight_variance(mixture, draws) > 0.3 * log_weight_variance(affine, draws):
@@ -126,12 +126,10 @@ def _simpler(state: State, mixture: Mixture) -> Iterator[Mixture]:
     if cover.aims.components is None and cover.density is state.problem.density:
         if 1 < (count := len(cover.modes)) < len(mixture):
             heaviest = mixture.take(np.argsort(-mixture.log_masses)[:count])
-            yield mixture_fit.refit(
-                mixture_fit.refit(heaviest, draws), draws, cover.aims.curve_above
-            )
+            yield mixture_fit.refit(mixture_fit.refit(heaviest, draws), draws, cover.aims.shapes)
         if len(mixture) > 1 and count < len(mixture):
             single = mixture_fit.resized(draws, 1)
-            yield mixture_fit.refit(single, draws, cover.aims.curve_above, 2**15)
+            yield mixture_fit.refit(single, draws, cover.aims.shapes, 2**15)
 
 
 def _is_improvable(state: State, mixture: Mixture) -> bool:

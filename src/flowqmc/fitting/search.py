@@ -129,7 +129,7 @@ class ModeSearch:
             if max(peak.log_mass - best.log_mass, peak.height - best.height) > _NEGLIGIBLE_LOG_MASS:
                 peak = laplace(self.density, ends.points[row], height)
                 top = Draws(peak.gaussian.centre[None], *np.full((2, 1), peak.height))
-                if peak.height > height + 0.1 and self._on_known_peak(top)[0]:
+                if self._on_known_peak(top)[0]:
                     continue
             elif not (ends.converged[row] and best.is_regular):
                 continue

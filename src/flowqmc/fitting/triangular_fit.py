@@ -9,7 +9,10 @@ from scipy import optimize
 
 from flowqmc.fitting.conditional import SINGLE, Conditionals, Form, Layout, Residuals, damped_solve
 from flowqmc.fitting.likelihood import SHRINKAGE, most_likely
+from flowqmc.maps.draws import Draws
+from flowqmc.maps.flattened import Flattened, SoftWalls
 from flowqmc.maps.triangular import Triangular, row_sums
+from flowqmc.maps.unit_box import UnitBox
 from flowqmc.weights import effective_size
 
 _REGRESSION_STEPS = 6
@@ -51,20 +54,15 @@ def moment_gaussian(
     return Triangular.affine(fallback.centre + fallback.factor @ mean, fallback.factor @ root)
 
 
-def fit_triangular(
-    whitening: Triangular,
-    form: Form,
-    points: np.ndarray,
-    weights: np.ndarray,
-    log_density: np.ndarray,
-) -> Fit:
-    """Fit the terms of `form` on top of an affine `whitening`. `weights` sum to 1.
+def fit_triangular(whitening: Triangular, form: Form, draws: Draws) -> Fit:
+    """Fit the terms of `form` on top of an affine `whitening`.
 
-    Maximum likelihood covers the mass but keeps the sample's noise. Regressing log q on
-    `log_density` then removes that noise: it is exact whenever the density lies in the family.
+    Maximum likelihood covers the mass but keeps the sample's noise. Regressing log q on the
+    log density then removes that noise: it is exact whenever the density lies in the family.
     """
+    weights, log_density = draws.weights, draws.log_density
     with np.errstate(all="ignore"):
-        model = _Model.most_likely(whitening, form, points, weights)
+        model = _Model.most_likely(whitening, form, draws)
         freedom = model.data.layout.size / effective_size(weights)
         log_q, variance = model.log_prob, np.inf
         if freedom < 0.5:
@@ -75,18 +73,14 @@ def fit_triangular(
     return Fit(model.on_top_of(whitening), variance)
 
 
-def most_likely_triangular(
-    whitening: Triangular, form: Form, points: np.ndarray, weights: np.ndarray
-) -> Triangular:
+def most_likely_triangular(whitening: Triangular, form: Form, draws: Draws) -> Triangular:
     """The first and quicker half of `fit_triangular`."""
-    return _Model.most_likely(whitening, form, points, weights).on_top_of(whitening)
+    return _Model.most_likely(whitening, form, draws).on_top_of(whitening)
 
 
-def fit_radial(
-    whitening: Triangular, points: np.ndarray, weights: np.ndarray, log_density: np.ndarray
-) -> Fit:
+def fit_radial(whitening: Triangular, draws: Draws) -> Fit:
     """An elliptical map with power-law tails, which needs no finite moments."""
-    dim = points.shape[1]
+    points, weights, dim = draws.points, draws.weights, len(whitening.centre)
     for _ in range(12):  # Tyler's iteration finds the shape of any elliptical law
         squares = row_sums(whitening.whiten(points) ** 2)
         damped = weights / (np.exp(weights @ np.log(squares + 1e-300)) + squares)
@@ -96,8 +90,10 @@ def fit_radial(
         log_scale = np.full((1, dim), parameters[0])
         return replace(whitening, log_scale=log_scale, radial=np.asarray(np.exp(parameters[1])))
 
+    soft = _softened(weights)
+
     def variance(parameters: np.ndarray) -> float:
-        return _variance(log_density - heavy(parameters).log_prob(points), _softened(weights))
+        return _variance(draws.log_density - heavy(parameters).log_prob(points), soft)
 
     with np.errstate(all="ignore"):
         options = {
@@ -109,6 +105,24 @@ def fit_radial(
     return Fit(heavy(found.x), float(found.fun))
 
 
+def fit_flattened(outline: Triangular, box: UnitBox, draws: Draws) -> Fit:
+    """Skewed coordinates in the user's own box, for draws of the Gaussian `outline`.
+
+    A wall is so soft that a ridge which runs into it has ended before it can bend.
+    """
+    in_box, log_slopes = box.constrain(draws.points)
+    slopes = np.exp(draws.weights @ log_slopes).clip(1e-100)
+    gaussian = Triangular.affine(draws.weights @ in_box, slopes[:, None] * outline.factor)
+    gaussian = moment_gaussian(in_box, draws.weights, gaussian)
+    walls = SoftWalls(*box, widths=0.5 / np.linalg.norm(gaussian.inverse_factor, axis=0))
+    y, log_jacobian = walls.to_flat(draws.points)
+    flat = Draws(y, draws.log_density + log_jacobian, draws.log_weights)
+    inner, variance = fit_triangular(
+        moment_gaussian(y, flat.weights, gaussian), Form(skewed=True), flat
+    )
+    return Fit(Flattened.of(outline, inner, walls), variance)
+
+
 class _Model:
     """Conditionals of coordinates that are the whitened ones times `mixing`, with parameters."""
 
@@ -116,12 +130,10 @@ class _Model:
         self.data, self.theta, self.mixing = data, theta, mixing
 
     @classmethod
-    def most_likely(
-        cls, whitening: Triangular, form: Form, points: np.ndarray, weights: np.ndarray
-    ) -> "_Model":
-        y = np.ascontiguousarray(whitening.whiten(points).T)
+    def most_likely(cls, whitening: Triangular, form: Form, draws: Draws) -> "_Model":
+        y = np.ascontiguousarray(whitening.whiten(draws.points).T)
         data = Conditionals(Layout.of(len(y), form), y)
-        return cls(data, most_likely(data, weights), np.eye(len(y)))
+        return cls(data, most_likely(data, draws.weights), np.eye(len(y)))
 
     @cached_property
     def log_prob(self) -> np.ndarray:

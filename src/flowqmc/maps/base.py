@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from flowqmc.maps.box import LOG_ROOT_TWO_PI
+from flowqmc.maps.hyperbolic import arcsinh
 
 BaseName = Literal["normal", "logistic"]
 
@@ -45,23 +46,21 @@ class Base:
             log_density = (left + right) @ np.ones_like(self.scale)
             log_density -= len(self.scale) * np.log(_LOGISTIC_SCALE)
         if self.tail.any():
-            b = np.sinh(self._tail * b)
+            tail = np.maximum(self.tail, 1e-10)  # gives the limit at zero, without a branch
+            b = np.sinh(tail * b)
             log_density -= np.log1p(b * b) @ np.full_like(self.scale, 0.5)
-            b /= self._tail
+            b /= tail
         return b * self.scale, log_density - np.log(self.scale).sum()
 
     def log_densities(self, y: np.ndarray) -> np.ndarray:
         """The log density of each coordinate of `y`, shaped like it."""
         b, log_slope = y / self.scale, np.log(self.scale)
         if self.tail.any():
-            log_slope = log_slope + 0.5 * np.log1p((self._tail * b) ** 2)
-            b = np.arcsinh(self._tail * b) / self._tail
+            # The quick arcsinh needs a larger floor, which changes a density by about 1e-8.
+            tail = np.maximum(self.tail, 1e-4)
+            b *= tail
+            log_slope, b = log_slope + 0.5 * np.log(1 + b * b), arcsinh(b) / tail
         if self.kind == "normal":
             return -0.5 * b**2 - LOG_ROOT_TWO_PI - log_slope
         size = np.abs(b) / _LOGISTIC_SCALE
         return -size - 2 * np.log1p(np.exp(-size)) - np.log(_LOGISTIC_SCALE) - log_slope
-
-    @property
-    def _tail(self) -> np.ndarray:
-        # So small a value gives the limit at zero to rounding, without a branch.
-        return np.maximum(self.tail, 1e-10)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from flowqmc.maps.base import Base
+from flowqmc.maps.flattened import Flattened, SoftWalls
 from flowqmc.maps.mixture import Mixture, log_shares
 from flowqmc.maps.triangular import row_sums, standard_log_prob
 from flowqmc.points import PointSet
@@ -32,6 +33,7 @@ class Mapped(NamedTuple):
     latent: np.ndarray
     log_base: np.ndarray
     distance: np.ndarray  # from the origin
+    walls: SoftWalls | None
 
     def log_weights(self, log_density: np.ndarray) -> np.ndarray:
         """log |weight|, which is -inf also where the map overflowed."""
@@ -42,7 +44,10 @@ class Mapped(NamedTuple):
     @property
     def core_weights(self) -> np.ndarray:
         """The weights that would undo the widening: tiny where only widening took us."""
-        return np.exp(standard_log_prob(self.latent) - self.log_base)
+        log_weights = standard_log_prob(self.latent) - self.log_base
+        if self.walls is not None:  # nor is what lies beyond one any part of the core
+            log_weights += self.walls.log_slope(self.walls.to_flat(self.points)[0])
+        return np.exp(log_weights)
 
 
 class Reach(NamedTuple):
@@ -169,7 +174,8 @@ class Transport(Saveable):
                 log_factor += self.log_responsibility(index, points)
             distance = row_sums(np.abs(points))
             log_factor[~(distance < _FARTHEST)] = -np.inf
-        return Mapped(points, log_factor, sign, latent, log_base, distance)
+        walls = component.walls if isinstance(component, Flattened) else None
+        return Mapped(points, log_factor, sign, latent, log_base, distance, walls)
 
     def log_responsibility(self, index: int, points: np.ndarray) -> np.ndarray:
         """The log of the share of the density that one stratum integrates."""

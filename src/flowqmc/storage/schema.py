@@ -22,6 +22,11 @@ class Part:
         self.attribute_of = {name[0]: name[-1] for name in names}
 
 
+_TRIANGULAR = (
+    "centre factor inverse_factor log_volume offset coupling uncoupling "
+    "log_scale shift skew power radial"
+)
+
 PARTS: Mapping[str, Part] = {
     # Results
     "result": Part(
@@ -52,11 +57,9 @@ PARTS: Mapping[str, Part] = {
     ),
     "base": Part("maps.base.Base", "kind scale tail"),
     "mixture": Part("maps.mixture.Mixture", "components log_masses"),
-    "triangular_map": Part(
-        "maps.triangular.Triangular",
-        "centre factor inverse_factor log_volume offset coupling uncoupling "
-        "log_scale shift skew power radial",
-    ),
+    "triangular_map": Part("maps.triangular.Triangular", _TRIANGULAR),
+    "flattened_map": Part("maps.flattened.Flattened", f"{_TRIANGULAR} inner walls"),
+    "soft_walls": Part("maps.flattened.SoftWalls", "intervals half_lines widths"),
     "latent_flow": Part("maps.latent_flow.LatentFlow", "steps matrix offset active"),
     "discrete_map": Part("fields.discrete.DiscreteMap", "field times stepper untied"),
     # Flows
