@@ -1,7 +1,9 @@
 """Finding and weighing the mass that a map misses, and what that does to its chances."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.goal import Goal
@@ -13,7 +15,7 @@ from flowqmc.fitting.widening import exploring
 from flowqmc.maps.draws import Draws
 from flowqmc.targets.outputs import Integrand
 
-from .gaussians import assert_mean_is, round_density, round_mixture, unwidened
+from .gaussians import assert_mean_is, density_of, round_density, round_mixture, unwidened
 
 # A standard normal with a shoulder, where the map of the normal alone puts next to no points.
 SHOULDER = 0.01
@@ -49,6 +51,28 @@ def test_missed_mass_is_found_and_weighed(density):
         centres.append(np.average(missed.outputs, axis=0, weights=np.exp(missed.log_masses)))
     assert_mean_is(masses, SHOULDER, 0.05 * SHOULDER)
     assert_mean_is(centres, PARTS[0][1], 0.05)
+
+
+@pytest.mark.parametrize("kind", ["bend", "neck"])
+def test_a_thin_end_is_followed_in_any_direction(kind):
+    """The map is exact in the bulk. Along one oblique direction, the density leaves it."""
+    dim, far, masses = 8, 3.4, []
+    axes = stats.special_ortho_group.rvs(dim, random_state=0)
+
+    def log_density(x):
+        along, across = (x @ axes)[0], (x @ axes)[1:]
+        beyond = jnp.logaddexp(0, 4 * (along - 2.7)) / 4
+        shift, log_precision = (3 * beyond**2, 0.0) if kind == "bend" else (0.0, 2 * beyond)
+        standard = (across - shift) * jnp.exp(log_precision)
+        return (dim - 1) * log_precision - (along**2 + standard @ standard) / 2
+
+    density, transport = density_of(log_density, dim), unwidened(round_mixture([np.zeros(dim)]))
+    for seed in range(6):
+        pool, particles = audited(density, transport, seed)
+        measured(pool, transport, particles, 100)
+        masses.append(pool.draws.weights @ (pool.draws.points @ axes[:, 0] > far))
+    # The farthest end stays out of reach, for which the error bar allows a factor of two.
+    assert np.all(np.abs(np.log(masses / stats.norm.sf(far))) < np.log(2))
 
 
 def test_mass_that_is_too_diffuse_for_a_peak_gets_a_wide_component():

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from flowqmc.fitting.component_fit import Shapes, covering, fit_component
+from flowqmc.fitting.conditional import Conditionals, Form, Layout
 from flowqmc.fitting.directions import independent_directions
 from flowqmc.maps.draws import Draws
+from flowqmc.maps.unit_box import UnitBox
 
 SIZE = 8192
 CURVED = Shapes(curve_above=0.01, box=None)
@@ -60,6 +64,34 @@ def test_a_banana_is_fitted_closely_whatever_its_axes(dim, is_rotated):
     stderr = np.std(fresh.log_density - affine.log_prob(fresh.points)) / np.sqrt(SIZE)
     assert divergence(affine) > of_best_gaussian - 5 * stderr
     assert abs(divergence(fit_component(affine, sample, CURVED))) < 0.02 * of_best_gaussian
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 3), st.booleans(), st.booleans())
+def test_the_slopes_by_the_drivers_against_differences(seed, drivers, skewed, bent):
+    rng, layout = np.random.default_rng(seed), Layout.of(4, Form(drivers, skewed, bent))
+    y, theta = rng.normal(size=(4, 50)), layout.zeros()
+    for row, free in zip(theta, layout.free, strict=True):
+        row[free.columns] = 0.05 * rng.normal(size=len(free.columns))
+
+    def log_prob(y):
+        return Conditionals(layout, y).residuals(theta).log_prob.sum(axis=0, dtype=float)
+
+    data, steps = Conditionals(layout, y), 0.005 * np.eye(4)[:drivers, :, None]
+    differences = [(log_prob(y + step) - log_prob(y - step)) / 0.01 for step in steps]
+    slopes = data.driver_slopes(theta, data.residuals(theta))
+    np.testing.assert_allclose(slopes, differences, rtol=0.02, atol=0.02)
+
+
+def test_a_ridge_between_two_bounds_is_fitted_in_the_box():
+    rng, box = np.random.default_rng(0), UnitBox(np.ones(2, bool), np.zeros(2, bool))
+    a, noise = rng.random(SIZE), rng.normal(size=SIZE)
+    x = np.column_stack([a, 0.6 - a + 0.003 * noise])
+    u = box.unconstrain(x[x[:, 1] > 0])
+    log_density = box.constrain(u)[1].sum(axis=1) + stats.norm.logpdf(noise[x[:, 1] > 0])
+    sample = Draws(u, log_density - np.log(0.003 * 0.6), np.zeros(len(u)))
+    component = fit_component(covering(sample), sample, CURVED._replace(box=box))
+    # No end of the ridge is left out, as it is by a map that has to bend.
+    assert np.max(sample.log_density - component.log_prob(u)) < 2
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -30,6 +30,11 @@ def test_code_that_swallows_every_exception(fallback):
     assert_right(fq.integrate(fq.Target(log_density, 2), tol=ROUGH), 0.0, [1, 1], tol=ROUGH)
 
 
+def test_jax_code_that_updates_its_argument():
+    target = fq.Target(lambda x: standard_normal((x @ np.eye(2)).at[0].add(-1.0)), 2)
+    assert_right(fq.integrate(target, tol=ROUGH), 0.0, [1, 0], tol=ROUGH)
+
+
 def test_code_that_drops_one_term_on_an_exception():
     def log_density(x):
         try:

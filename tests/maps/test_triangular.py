@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from flowqmc.maps.flattened import Flattened, SoftWalls
 from flowqmc.maps.triangular import Triangular, feature_count
+from flowqmc.maps.unit_box import UnitBox
 
 seeds = st.integers(0, 2**32 - 1)
 DIM = 4
@@ -52,10 +54,14 @@ def test_scales_far_apart_do_not_interfere(seed):
     np.testing.assert_allclose(affine.inverse(affine.forward(z)[0])[0], z, atol=1e-10)
 
 
-@given(seeds, st.integers(0, 3), st.sampled_from(["normal", "skewed", "radial"]))
-def test_the_round_trip_and_the_jacobian_against_differences(seed, drivers, residuals):
+@given(seeds, st.integers(0, 3), st.sampled_from(["normal", "skewed", "radial"]), st.booleans())
+def test_the_round_trip_and_the_jacobian_against_differences(seed, drivers, residuals, is_flat):
     rng = np.random.default_rng(seed)
     bijection, z = curved(rng, drivers, residuals), rng.normal(size=(5, DIM))
+    if is_flat:
+        kinds = rng.integers(3, size=DIM)
+        walls = SoftWalls(kinds == 1, kinds == 2, 10 ** rng.uniform(-1.5, 0, DIM))
+        bijection = Flattened.of(bijection, bijection, walls)
     x, log_jacobian = bijection.forward(z)
     back, log_jacobian_back = bijection.inverse(x)
     np.testing.assert_allclose(back, z, atol=1e-8)
@@ -65,6 +71,13 @@ def test_the_round_trip_and_the_jacobian_against_differences(seed, drivers, resi
         for h in 1e-5 * np.eye(DIM)
     ]
     np.testing.assert_allclose(np.linalg.slogdet(np.stack(columns, 2))[1], log_jacobian, atol=1e-6)
+
+
+def test_flat_coordinates_are_those_of_the_box_away_from_its_walls():
+    box = UnitBox(np.array([True, False, False]), np.array([False, True, False]))
+    y = np.random.default_rng(0).uniform(0.3, 0.7, (20, 3))
+    u = SoftWalls(*box, np.full(3, 0.01)).from_flat(y)[0]
+    np.testing.assert_allclose(box.constrain(u)[0], y, atol=1e-12)
 
 
 jitted_forward = jax.jit(Triangular.forward)

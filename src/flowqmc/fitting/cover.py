@@ -29,6 +29,7 @@ class Cover:
 
     Attributes:
         known: draws from elsewhere, which show where to look and need not be exact.
+        earlier: the mixture of an earlier fit, to go on from.
         search_was_cut: the budget ended the search.
         has_loose_ends: it ended a search for rare outputs too soon.
     """
@@ -37,6 +38,7 @@ class Cover:
     pool: Pool
     aims: Aims
     known: Draws
+    earlier: Mixture | None = None
     fit: Adapted | None = None
     search_was_cut: bool = False
     has_loose_ends: bool = False
@@ -157,6 +159,8 @@ def _starts(cover: Cover) -> Iterator[tuple[Mixture, int]]:
         sources = [source for source in sources if len(source)] or [search.highest_starts]
         return from_chains(pool.density, sources, length, width, shapes, pool.rng)
 
+    if cover.earlier is not None:
+        yield cover.earlier, 1
     if modes[0].on_wall:  # walls may part many regions, which no chain can leave
         yield chains([search.highest_starts, known], width=3 if len(modes) > 1 else 1), 2
     yield gaussians_of(modes), 0

@@ -17,6 +17,7 @@ from flowqmc.fitting.pool import Pool
 from flowqmc.fitting.search import Effort, ModeSearch, NoSupport, Scatter, Search
 from flowqmc.fitting.tilted import Tilted
 from flowqmc.maps.draws import Draws
+from flowqmc.maps.mixture import Mixture
 from flowqmc.progress import Progress
 from flowqmc.targets.density import Density, LogDensity, is_costly
 from flowqmc.targets.outputs import Integrand
@@ -31,7 +32,7 @@ _PROBES = 16
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The arguments of one fit."""
+    """The arguments of one fit, and the mixture of any `earlier` one."""
 
     density: Density
     f: Callable[[Any], Any] | None
@@ -40,6 +41,7 @@ class Problem:
     search: Search
     rng: np.random.Generator
     progress: Progress
+    earlier: Mixture | None = None
 
     def blank_cover(
         self, density: LogDensity, scatter: Scatter | None = None, effort: Effort | None = None
@@ -107,6 +109,8 @@ def _covered_from(problem: Problem, fitted: LogDensity, samples: Samples | None)
     if problem.density.model.periodic:
         samples = _clear_of_cuts(problem, fitted, samples)
     cover = problem.blank_cover(fitted)
+    if not problem.density.model.periodic:  # or else the coordinates have changed
+        cover = replace(cover, earlier=problem.earlier)
     if samples is not None:
         cover = replace(cover, known=_evaluated(problem.density, fitted, *samples))
     return covered(cover)

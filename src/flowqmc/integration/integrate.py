@@ -240,7 +240,7 @@ def _new_run(
             )
         return checked(problem, given, (seed, 0), replicates)
     if last is not None:
-        problem = replace(problem, rng=_generator(seed, fits))
+        problem = replace(problem, rng=_generator(seed, fits), earlier=last.transport.mixture)
         modes = last.transport.report.modes
         centres = [] if modes is None else [gaussian.centre for gaussian in modes.components]
         points = np.vstack(

@@ -57,14 +57,17 @@ def examine(
 def _examine_afresh(plain: UserFunction, probes: Any) -> tuple[UserFunction, Called]:
     """Code that keeps state can give other values under tracing, so compare with plain calls."""
     if plain.written_in_jax:
-        recorded = plain.trace(probes)
-        if recorded is not None and _repeats(plain, probes, recorded):
-            traced = replace(plain, recorded=recorded)
+        if traced := _traced_on_trust(plain, probes):
             return traced, traced(probes)
         plain = plain.untraced()
     # A plain call comes first, so that any state is built from numbers and not from tracers.
     first = rows_of(probes, slice(1))
-    glance = plain(first)
+    try:
+        glance = plain(first)
+    except AttributeError:  # JAX code may need what only its own arrays have, such as `.at`
+        if traced := _traced_on_trust(plain, probes):
+            return traced, traced(probes)
+        raise
     recorded = plain.trace(probes)
     if recorded is None or not recorded.reads_its_argument:
         return plain, _counting(glance, plain(probes))
@@ -81,6 +84,14 @@ def _examine_afresh(plain: UserFunction, probes: Any) -> tuple[UserFunction, Cal
     if _agree(traced(probes), called, tolerance) and _repeats(plain, probes, recorded):
         return replace(traced, written_in_jax=in_jax), _counting(glance, called)
     return plain, _counting(glance, called)
+
+
+def _traced_on_trust(function: UserFunction, probes: Any) -> UserFunction | None:
+    """JAX code with its trace, if it has one that repeats."""
+    recorded = function.trace(probes)
+    if recorded is None or not _repeats(function, probes, recorded):
+        return None
+    return replace(function, recorded=recorded, written_in_jax=True)
 
 
 def _repeats(function: UserFunction, probes: Any, recorded: Trace) -> bool:
