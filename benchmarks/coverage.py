@@ -56,7 +56,7 @@ def measure(name, column, fit, options):
     for seed in range(first, first + options.runs // (3 if name in LONG else 1)):
         settings = {"tol": tol, "max_evaluations": LONG_BUDGET if name in LONG else None}
         result, record = outcome.integrate(
-            case.target, f, seed=seed, transport=transport, **settings
+            case.target, f, seed=seed, transport=transport, search=256, **settings
         )
         transport = transport or result.transport
         runs.append(record)

@@ -86,7 +86,7 @@ def test_intervals_for_a_step_cover(floor):
     covered = []
     for seed in range(10):
         lower, upper = fq.integrate(
-            target, f, seed=seed, n=256, transport=transport
+            target, f, seed=seed, n=256, transport=transport, search=256
         ).error_interval()
         covered.append((lower <= stats.norm.sf(edges)) & (stats.norm.sf(edges) <= upper))
         assert np.max(upper - lower) < 0.02

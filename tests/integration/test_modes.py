@@ -27,6 +27,19 @@ def test_a_narrow_second_mode_in_six_dimensions(xp, seed):
     assert_right(fq.integrate(target, tol=1e-2, seed=seed), 0.0, 0.3 * centre, 1.8, 1e-2)
 
 
+def test_a_ridge_is_one_mode_with_its_whole_share():
+    def log_density(x):
+        ridge = log_normal(x.sum(), 0.4, 0.005) - math.log(0.4)
+        return jnp.logaddexp(ridge, log_normal(x, 0.75, 0.04).sum())
+
+    result = fq.integrate(fq.Target(log_density, bounds=[(0, 1)] * 2), tol=1e-2)
+    assert_right(result, math.log(2), [0.475, 0.475], 0.3, 1e-2)
+    stderr = 0.5 / math.sqrt(result.diagnostics.ess)
+    np.testing.assert_allclose(
+        [mode.share for mode in result.modes], [0.5] * 2, atol=SIGMAS * stderr
+    )
+
+
 def test_modes_have_their_locations_and_shares_also_after_saving(tmp_path):
     centre = np.array([7.0, -5.0])
     result = fq.integrate(fq.Target(lambda x: with_narrow_mode(x, centre), 2))

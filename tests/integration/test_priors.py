@@ -77,8 +77,11 @@ def test_a_prior_alone_has_unit_evidence(name):
 
 
 @pytest.mark.parametrize("prior", [dist.Dirichlet, stats.dirichlet], ids=["numpyro", "scipy"])
-def test_a_simplex(prior):
-    alpha, counts = np.array([1.0, 2.0, 0.5]), np.array([4, 0, 7])
+@pytest.mark.parametrize(
+    ("alpha", "counts"), [([1, 2, 0.5], [4, 0, 7]), ([0.1] * 3, [5, 0, 0])], ids=["dense", "sparse"]
+)
+def test_a_simplex(prior, alpha, counts):
+    alpha, counts = np.array(alpha), np.array(counts)
     target = fq.Target.from_prior({"p": prior(alpha)}, lambda p: counts @ jnp.log(p["p"]))
     result, posterior = fq.integrate(target), stats.dirichlet(alpha + counts)
     log_evidence = log_beta(alpha + counts) - log_beta(alpha)

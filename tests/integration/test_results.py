@@ -94,7 +94,7 @@ def test_intervals_cover_95_percent_of_the_time(target):
     transport = fq.integrate(target).transport
     covered = []
     for seed in range(150):
-        result = fq.integrate(target, seed=seed, transport=transport)
+        result = fq.integrate(target, seed=seed, transport=transport, search=256)
         lower, upper = map(np.append, result.error_interval(), result.log_evidence_interval())
         exact = np.append(MEAN, LOG_EVIDENCE)
         covered.append((lower <= exact) & (exact <= upper))

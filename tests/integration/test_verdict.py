@@ -67,6 +67,21 @@ def test_mass_that_a_search_finds_and_the_map_does_not_cover(transport):
     assert result.diagnostics.uncovered_mass == pytest.approx(0.05, rel=0.3)
 
 
+@pytest.mark.parametrize(
+    "added",
+    [lambda x: log_normal(x, 0.7, 0.01).sum(), lambda x: -3 * math.log(2)],
+    ids=["a narrow mode", "a flat floor"],
+)
+def test_mass_that_is_added_far_from_a_given_map(added):
+    def peak(x):
+        return log_normal(x, 0, 0.03).sum()
+
+    box = [(-1, 1)] * 3
+    transport = fq.integrate(fq.Target(peak, bounds=box), tol=1e-2).transport
+    target = fq.Target(lambda x: jnp.logaddexp(peak(x), math.log(0.1) + added(x)), bounds=box)
+    unreliable("does not cover", target, tol=1e-2, transport=transport)
+
+
 def test_the_verdict_on_a_changed_target_stays_with_the_transport(transport):
     moved = fq.Target(lambda x: jnp.logaddexp(standard_normal(x), standard_normal(x - 20)), 2)
     first = unreliable("does not cover", moved, n=256, transport=transport)

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from flowqmc.fields.discrete import DiscreteMap
 from flowqmc.fields.ridge import RidgeNetwork
-from flowqmc.fitting.component_fit import fit_component
+from flowqmc.fitting.component_fit import Shapes, fit_component
 from flowqmc.fitting.widening import fitted_bases
 from flowqmc.maps.base import Base
 from flowqmc.maps.draws import Draws
@@ -35,7 +35,7 @@ def curved_component(rng, centre):
     z = rng.normal(size=(2000, 3))
     points = centre + z + np.outer(z[:, 0] ** 2, [0, 0.5, 0])
     draws = Draws(points, stats.norm.logpdf(z).sum(axis=1), np.zeros(len(z)))
-    component = fit_component(Triangular.affine(centre, np.eye(3)), draws, 0.01)
+    component = fit_component(Triangular.affine(centre, np.eye(3)), draws, Shapes(0.01, None))
     assert not component.is_affine
     return component
 

@@ -50,7 +50,6 @@ class Run:
         reference: Reference,
         stream: tuple[int, ...],
         replicates: int,
-        missed: MissedMass | None = None,
     ) -> None:
         self.density = density
         self.journal = density.evaluation_journal if integrand.compiled else density.journal
@@ -60,7 +59,7 @@ class Run:
         self.tally = Tally()
         self.kept: list[Kept] = []
         self.lost_mass = 0.0  # where the density is not a number
-        self.missed = missed or MissedMass.none(integrand)
+        self.missed = MissedMass.none(integrand)
         width = transport.dim + integrand.point_layout.size
         self._kept_n = min(_KEPT_POINTS, _KEPT_NUMBERS // width) // replicates
 

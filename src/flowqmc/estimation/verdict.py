@@ -139,7 +139,8 @@ def doubts(run: Run, goal: Goal) -> list[str]:
             "may not exist. Use a bounded f or quantiles; the evidence is not affected."
         )
     if estimate.effective_size < FEWEST_EFFECTIVE_POINTS:
-        found.append(f"Only {estimate.effective_size:.0f} points are effective; take more.")
+        advice = "" if found else "; take more"
+        found.append(f"Only {estimate.effective_size:.0f} points are effective{advice}.")
     elif estimate.log_evidence_stderr * math.sqrt(run.replicates) > 0.5:
         found.append("The replicates disagree by over half the evidence; give each more points.")
     return found

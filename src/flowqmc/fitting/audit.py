@@ -89,7 +89,7 @@ def audit(
     log_usual = usual_log_weight(draws, transport.reach(draws.points))
     count = int(np.clip(evaluations / 300, 16, 256))
     levels = int(np.clip(math.log(tolerance / 100) / math.log(SURVIVING_SHARE), 3, 7))
-    sweeps = int(np.clip(evaluations / (levels * count * 5), 2, 12))
+    sweeps = int(np.clip(evaluations / (levels * count * 5), 1, 12))
     found = []
     for score in excess, remoteness:
         found += _climbed(pool, draws, transport.mixture, score, count, levels, sweeps)

@@ -42,9 +42,7 @@ def from_chains(
     return guide
 
 
-def clustered(
-    states: list[Draws], shapes: Shapes, most: int = mixture_fit.MANY_COMPONENTS
-) -> Mixture:
+def clustered(states: list[Draws], shapes: Shapes) -> Mixture:
     """A mixture for successive states of some chains, with as many components as suit them.
 
     Those are counted on three chains in four, by the likelihood of the others.
@@ -59,7 +57,7 @@ def clustered(
 
     single = Mixture.of([fit_component(covering(Draws.joined(kept)), Draws.joined(kept), shapes)])
     best, to_beat, count = 1, likelihood(single), 2
-    while count <= min(most, len(kept[0]) / 4):
+    while count <= min(mixture_fit.MANY_COMPONENTS, len(kept[0]) / 4):
         if (value := likelihood(_around_clusters(kept, count))) > to_beat + 0.15 * math.log2(
             count / best
         ):

@@ -21,20 +21,21 @@ class Landscape:
     """At least one peak of a density.
 
     Far from a peak, the probit of a bounded parameter bends its level sets out of all recognition.
-    Expectations for such places are therefore formed in flat coordinates, which undo the probits.
+    Expectations for such places are therefore formed in plain coordinates, which undo the probits.
     """
 
     density: LogDensity
     peaks: tuple[Peak, ...]
 
     def on_a_peak(self, draws: Draws) -> np.ndarray:
-        """Which points are no higher than the nearest peak, with no valley on the way there."""
-        indices, closeness = _nearest(self._metric, draws.points)
-        nearest = [self.peaks[index] for index in indices]
-        heights = np.array([peak.height for peak in nearest])
-        is_lower = draws.log_density < heights + 1
-        same = is_lower & (closeness > -1)
-        tops = np.array([peak.gaussian.centre for peak in nearest])
+        """Which points have no valley on the way to the nearest peak that is about as high."""
+        heights = np.array([peak.height for peak in self.peaks])
+        terms = self._metric.log_terms(np.vstack([draws.points, self.peaks[0].gaussian.centre]))
+        is_high_enough = heights[:, None] > draws.log_density - 1
+        closeness = np.where(is_high_enough, terms[:, :-1] - terms[0, -1], -np.inf)
+        nearest, is_lower = closeness.argmax(axis=0), is_high_enough.any(axis=0)
+        heights, same = heights[nearest], closeness.max(axis=0) > -1
+        tops = np.array([self.peaks[index].gaussian.centre for index in nearest])
         box = self.density.unit_box
         for straight in (None,) if box.is_unbounded else (None, box):
             if len(rows := np.flatnonzero(is_lower & ~same)):
@@ -65,8 +66,8 @@ class Landscape:
         Each is compared with others at about its distance, since tails may be heavy.
         """
         points, log_slopes = self._box.constrain(draws.points)
-        indices, closeness = _nearest(self._flat_metric, points)
-        falls = self._flat_heights[indices] - draws.log_density + log_slopes.sum(axis=1)
+        indices, closeness = _nearest(self._plain_metric, points)
+        falls = self._plain_heights[indices] - draws.log_density + log_slopes.sum(axis=1)
         rows = np.flatnonzero(closeness < -self.density.dim)
         rows = rows[np.argsort(closeness[rows], kind="stable")]
         ratios, scores = falls[rows] / -closeness[rows], [np.empty(0)]
@@ -79,7 +80,7 @@ class Landscape:
     def around(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Points a few to many widths from the best peaks, or as far as those are apart."""
         masses = np.nan_to_num([peak.log_mass for peak in self.peaks], nan=-np.inf)
-        best = self._flat_metric.take(np.flatnonzero(masses >= masses.max() - 10))
+        best = self._plain_metric.take(np.flatnonzero(masses >= masses.max() - 10))
         centres = np.array([gaussian.centre for gaussian in best.components])
         own, a, b = rng.integers(len(best), size=(3, count))
         # The widest peaks fill most of each level set, and so have the most room to hide another.
@@ -104,18 +105,18 @@ class Landscape:
         return _metric([peak.gaussian for peak in self.peaks])
 
     @cached_property
-    def _flat_peaks(self) -> tuple[np.ndarray, np.ndarray]:
+    def _plain_peaks(self) -> tuple[np.ndarray, np.ndarray]:
         return self._box.constrain(np.array([peak.gaussian.centre for peak in self.peaks]))
 
     @cached_property
-    def _flat_heights(self) -> np.ndarray:
-        return np.array([peak.height for peak in self.peaks]) - self._flat_peaks[1].sum(axis=1)
+    def _plain_heights(self) -> np.ndarray:
+        return np.array([peak.height for peak in self.peaks]) - self._plain_peaks[1].sum(axis=1)
 
     @cached_property
-    def _flat_metric(self) -> Mixture:
+    def _plain_metric(self) -> Mixture:
         if self._box.is_unbounded:
             return self._metric
-        centres, slopes = self._flat_peaks[0], np.exp(np.maximum(self._flat_peaks[1], -30))
+        centres, slopes = self._plain_peaks[0], np.exp(np.maximum(self._plain_peaks[1], -30))
         factors = slopes[:, :, None] * [peak.gaussian.factor for peak in self.peaks]
         return _metric(list(map(Triangular.affine, centres, factors)))
 

@@ -12,11 +12,11 @@ from flowqmc.fitting.component_fit import (
 )
 from flowqmc.fitting.triangular_fit import moment_gaussian
 from flowqmc.maps.draws import Draws
-from flowqmc.maps.mixture import Mixture
+from flowqmc.maps.mixture import Mixture, log_shares
 from flowqmc.maps.triangular import Triangular
 from flowqmc.weights import effective_size, from_logs
 
-MANY_COMPONENTS = 32  # beyond this each is a plain Gaussian, and none is split or pruned
+MANY_COMPONENTS = 32  # beyond this each is fitted by its moments alone, and none is split
 NEGLIGIBLE_LOG_MASS = -23.0
 
 _MOST_CURVED_COORDINATES = 48  # over all components
@@ -93,8 +93,7 @@ def pruned(mixture: Mixture, draws: Draws) -> Mixture:
         draws = draws.thinned(8192)
         terms = mixture.log_terms(draws.points)
         while len(kept) > 1:
-            shares = np.exp(terms[kept] - terms[kept].max(axis=0))
-            shares /= shares.sum(axis=0)
+            shares = np.exp(log_shares(terms[kept]))
             masses = shares @ draws.weights
             ownership = np.where(masses > 0, shares**2 @ draws.weights / (masses + 1e-300), 1.0)
             if ownership.min() > 0.3:
@@ -144,9 +143,7 @@ def split(mixture: Mixture, draws: Draws, most: int) -> Mixture:
 
 def _shares(mixture: Mixture, draws: Draws) -> np.ndarray:
     """The responsibilities, shaped (components, draws)."""
-    terms = mixture.log_terms(draws.points)
-    shares = np.exp(terms - terms.max(axis=0))
-    return shares / shares.sum(axis=0)
+    return np.exp(log_shares(mixture.log_terms(draws.points)))
 
 
 def _splitting_coordinate(

@@ -93,7 +93,7 @@ def _cover_of(problem: Problem, tilted: Tilted, of_density: Cover) -> Cover | No
     except NoSupport:
         return None
     draws = cover.pool.draws
-    return cover if cover.fit and not _has_collapsed(draws, of_density.pool.draws) else None
+    return cover if cover.fit and not _is_at_a_pole(draws, of_density.pool.draws) else None
 
 
 def _exceeding(problem: Problem, event: Exceedance, cover: Cover) -> np.ndarray:
@@ -122,7 +122,7 @@ def _far_points(mixture: Mixture, n: int, rng: np.random.Generator) -> np.ndarra
     return np.vstack([c.forward(noise[owners == k])[0] for k, c in enumerate(mixture.components)])
 
 
-def _has_collapsed(draws: Draws, of_density: Draws) -> bool:
+def _is_at_a_pole(draws: Draws, of_density: Draws) -> bool:
     """Whether a tenth of the mass has all but one value, as at a pole of the integrand.
 
     A component there would turn a divergence into a finite sum over what float64 can resolve.

@@ -8,8 +8,9 @@ import numpy as np
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.run import Run
 from flowqmc.fitting.adaptation import round_size
-from flowqmc.fitting.audit import audit, audit_size, measured
+from flowqmc.fitting.audit import audit, audit_size, defended, measured
 from flowqmc.fitting.cover import Cover, gaussians_of, searched
+from flowqmc.fitting.pool import Pool
 from flowqmc.fitting.problem import Problem
 from flowqmc.fitting.search import NoSupport
 from flowqmc.fitting.selection import Judge
@@ -22,15 +23,16 @@ from flowqmc.weights import weighted_quantile
 
 def report_of(problem: Problem, cover: Cover, integrand: Integrand) -> FitReport:
     """The findings of the cover's search."""
-    density, draws = problem.density, cover.pool.draws.thinned(4096)
+    density, draws = problem.density, cover.pool.draws
     report = FitReport(
         fingerprint=density.fingerprint,
         smallest_basin=min(3 / max(cover.search.starting_points, 1), 1.0),
         searched=cover.searched,
     )
-    if len(draws):
+    if draws.effective_size:
         at_bounds = draws.weights @ density.model.touches_bounds(draws.points, density.cuts)
-        report = replace(report, mass_at_bounds=float(at_bounds), settled=not _is_boundless(draws))
+        is_settled = not _is_boundless(draws.thinned(4096))
+        report = replace(report, mass_at_bounds=float(at_bounds), settled=is_settled)
     if cover.search.peaks and len(cover.modes) < density.budget.evaluations_left / 8:
         modes = gaussians_of(cover.modes)
         centres = density.evaluate(np.array([gaussian.centre for gaussian in modes.components]))
@@ -66,22 +68,33 @@ def checked(
     judge, is_audited = Judge(density, integrand, reference, goal, problem.rng), False
     # The mass of a plain integral moves with f, which the fingerprint does not see.
     is_same = pool.density is density and density.has_fingerprint(report.fingerprint)
+    is_known = is_same and report.modes is not None and report.searched
+    report = report if is_known else FitReport(searched=False)
     with density.budget.phase(0.5):
-        if not (is_same and report.modes and report.searched):
-            report = FitReport(searched=False)
-            with suppress(NoSupport):
-                cover = searched(cover)
-            report = report_of(problem, cover, integrand)
-        if report.modes:
-            pool.sample(exploring(report.modes), round_size(pool.density, report.modes))
+        report = report if is_known else _searched(problem, cover, integrand)
+        _sample_modes(pool, report)
         if pool.draws.effective_size:
             evaluations = audit_size(pool.density, points)
             particles = audit(pool, transport, cover.known, evaluations, goal.tightest)
             if len(particles):
                 measured(pool, transport, particles, max(points * goal.tightest, 10))
+            defended(pool, transport, cover.search.scatter(512, problem.rng), evaluations / 6)
         is_audited = True
+        if is_known:  # nor does the fingerprint see a narrow mode that has been added
+            _sample_modes(pool, _searched(problem, cover, integrand))
     run = judge.run(transport, stream, replicates)
     run.missed = problem.insist(lambda: judge.missed(transport, pool.draws))
     report = replace(report, searched=report.searched and is_audited)
     run.job = replace(run.job, transport=replace(run.transport, report=report))
     return run
+
+
+def _searched(problem: Problem, cover: Cover, integrand: Integrand) -> FitReport:
+    with suppress(NoSupport):
+        cover = searched(cover)
+    return report_of(problem, cover, integrand)
+
+
+def _sample_modes(pool: Pool, report: FitReport) -> None:
+    if report.modes:
+        pool.sample(exploring(report.modes), round_size(pool.density, report.modes))

@@ -102,7 +102,8 @@ class ModeSearch:
             if not self.peaks and self.spent > min(self.effort.rugged, budget.evaluations_left):
                 raise NoSupport(
                     f"the density is zero or undefined at all {self.spent} points tried; pass a "
-                    "few points of its support as samples=, or give tighter bounds"
+                    "few points of its support as samples=, give tighter bounds, or rescale the "
+                    "parameters, since a log density below -1e29 counts as zero"
                 )
 
     def ascend_from(self, candidates: Draws, most: int) -> None:

@@ -25,6 +25,7 @@ from flowqmc.fitting.problem import Problem, Samples
 from flowqmc.fitting.rare import Exceedance
 from flowqmc.fitting.report import checked
 from flowqmc.fitting.search import Search
+from flowqmc.fitting.shares import mode_shares
 from flowqmc.integration.arguments import budget_of, check_problem, draws_of_flow, known_draws
 from flowqmc.integration.checkpoint import Checkpointer
 from flowqmc.integration.result import Result
@@ -33,7 +34,7 @@ from flowqmc.progress import Progress
 from flowqmc.targets.batches import check_workers
 from flowqmc.targets.density import Density
 from flowqmc.targets.target import Target
-from flowqmc.weights import from_logs, log_sum_exp
+from flowqmc.weights import log_sum_exp
 
 _MOST_REPLICATES = 4096
 _FULL_EFFORT_N = 8192
@@ -265,8 +266,7 @@ def _result(
     sample, integrand, modes = run.sample, run.job.integrand, run.transport.report.modes
     shares = np.empty(0) if modes is None else np.exp(modes.log_masses)
     if modes is not None and integrand.log_volume is None:
-        owners = modes.most_responsible(sample.coordinates)[0]
-        shares = np.bincount(owners, from_logs(sample.log_weights), len(modes))
+        shares = mode_shares(modes, run.transport.mixture, run.draws)
     return Result(
         estimate=run.estimate.without_error_bars() if has_collapsed(run) else run.estimate,
         layout=integrand.layout,

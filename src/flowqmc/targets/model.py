@@ -163,11 +163,8 @@ class Model(SentOnce):
     def touches_bounds(self, u: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         """Which points (n, dim) are too close to a bound for float64 to tell where they are."""
         arrays = self.space.arrays(self.support.constrain(u, cuts)[0])
-        touching = (
-            parameter.box.touches(array.reshape(len(u), -1))
-            for parameter, array in zip(self.space.parameters.values(), arrays, strict=True)
-        )
-        return np.any(list(touching), axis=0)
+        pairs = zip(self.space.parameters.values(), arrays, strict=True)
+        return np.any([parameter.touches_bounds(array) for parameter, array in pairs], axis=0)
 
     def move_cuts(self, u: Any, cuts: Any) -> Any:
         """Turn the periodic coordinates of `u` (..., dim) by `cuts`, in NumPy or in JAX."""

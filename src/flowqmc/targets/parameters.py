@@ -56,6 +56,12 @@ class Parameter:
             log_factor += self.log_prior(value).sum()
         return value, log_factor
 
+    def touches_bounds(self, values: np.ndarray) -> np.ndarray:
+        """Which of a batch of values are too close to a bound for float64 to tell where."""
+        # An entry of a simplex that rounds to 1 is still known by the others.
+        box = self.box if self.transform is None else Box(self.box.lower, self.box.upper + np.inf)
+        return box.touches(values.reshape(len(values), -1))
+
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """`n` independent values from the prior, which must have a `sample`."""
         assert self.sample is not None

@@ -46,8 +46,10 @@ def supported_on(name: str, support: Any, shape: tuple[int, ...], **prior: Any) 
     if element.event_dim == 0:
         return Parameter(shape, box, circular=element is constraints.circular, **prior)
     if element is constraints.simplex:
-        box = _box(0, 1, shape)
-    elif element is constraints.positive_ordered_vector:
+        from flowqmc.targets.simplex import StickBreaking
+
+        return Parameter(shape, _box(0, 1, shape), StickBreaking(), **prior)
+    if element is constraints.positive_ordered_vector:
         box = _box(0, np.inf, shape)
     return Parameter(shape, box, biject_to(support), **prior)
 
