@@ -60,6 +60,7 @@ class Run:
         self.kept: list[Kept] = []
         self.lost_mass = 0.0  # where the density is not a number
         self.missed = MissedMass.none(integrand)
+        self.pilot: Run | None = None  # of the same map, to stand in if there is no time for this
         width = transport.dim + integrand.point_layout.size
         self._kept_n = min(_KEPT_POINTS, _KEPT_NUMBERS // width) // replicates
 

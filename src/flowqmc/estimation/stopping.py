@@ -49,11 +49,14 @@ def run_to_goal(
     """Grow `run`, and say why it stopped and what its errors were on the way.
 
     If it `may_refit`, it also stops, with no reason, once it meets mass that the fit did not know.
+    A run that has a pilot stays empty if there is no time for it.
     """
     budget = run.density.budget
     first = first_size(run.density, run.transport, goal, run.replicates) if not run.n else run.n
     if not run.n:
         _begin(run, first)
+    if not run.n:
+        return "interrupted" if budget.interrupted else "max_seconds", []
     history, doubtful, pace = [], 0, 0.0
     try:
         while True:
@@ -82,22 +85,23 @@ def run_to_goal(
 
 
 def _begin(run: Run, n: int) -> None:
-    """The first points, which may slightly overrun the time: there is no estimate without them."""
-    budget = run.density.budget
+    """The first points. With no pilot to stand in for them, they may overrun the time."""
+    budget, fewest = run.density.budget, run.transport.fewest_points
+    has_deadline = budget.deadline < math.inf
 
-    def size() -> int:
-        if budget.deadline < math.inf and not budget.interrupted:
-            return min(n, 4 * run.transport.fewest_points)
-        return min(n, max(64, run.transport.fewest_points)) if budget.interrupted else n
+    def extend() -> None:
+        most = max(64, fewest) if budget.interrupted else 4 * fewest if has_deadline else n
+        run.extend(min(n, most))
 
+    if run.pilot is not None:
+        with budget.phase():
+            extend()
+        return
     try:
-        budget.insist(
-            lambda: run.extend(size()), _GRACE_SECONDS if budget.deadline < math.inf else math.inf
-        )
+        budget.insist(extend, _GRACE_SECONDS if has_deadline else math.inf)
     except OutOfBudget:
         raise BudgetError(
-            f"max_seconds is too small: it ran out before the {size() * run.replicates} "
-            "evaluations that the first estimate needs"
+            "max_seconds is too small: it ran out before the first estimate was made"
         ) from None
 
 

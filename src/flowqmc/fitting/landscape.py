@@ -123,7 +123,7 @@ class Landscape:
 
 def _between(starts: np.ndarray, ends: np.ndarray, box: UnitBox | None) -> np.ndarray:
     """Points on the way from each start to its end, which is straight on R^dim or in the `box`."""
-    points = np.vstack(starts + _VALLEY_POSITIONS * (ends - starts))
+    points = (starts + _VALLEY_POSITIONS * (ends - starts)).reshape(-1, starts.shape[1])
     if box is None:
         return points
     in_box = box.unconstrain(_between(box.constrain(starts)[0], box.constrain(ends)[0], None))

@@ -27,7 +27,7 @@ def most_likely(data: Conditionals, weights: np.ndarray) -> np.ndarray:
     for _ in range(_MOST_TRIALS):
         residuals = data.residuals(trial, rows)
         values = residuals.log_prob @ weights - np.sum(priors * trial**2, axis=1)[rows] / 2
-        for place, i in enumerate(rows):
+        for place, i in enumerate(rows.tolist()):
             if not values[place] > best[i]:
                 lengths[i] *= SHRINKAGE
                 trial[i] = theta[i] + SHRINKAGE * (trial[i] - theta[i])

@@ -1,5 +1,6 @@
 """The fitting loop: find the mass, audit the best map, and try better ones while that pays."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -187,7 +188,7 @@ def _heaviest(pilot: Run) -> Draws:
 
 
 def _final_run(state: State, stream: tuple[int, ...], replicates: int) -> Run:
-    """A run on points that played no part in choosing the map; or the pilot, if time is up."""
+    """A run on points that played no part in choosing the map."""
     best, cover, judge, problem = state.best, state.cover, state.judge, state.problem
     transport = best.transport if best else state.settings[state.settings.usual]
     is_at_rest = bool(
@@ -197,12 +198,15 @@ def _final_run(state: State, stream: tuple[int, ...], replicates: int) -> Run:
     searched, settled = report.searched and state.audits > 0, is_at_rest and not state.is_growing
     report = replace(report, searched=searched, settled=settled and report.settled)
     run = judge.run(replace(transport, report=report), stream, replicates)
-    if best and (problem.density.budget.interrupted or problem.density.budget.seconds_left <= 0):
-        best.pilot.job = replace(best.pilot.job, transport=run.transport)
-        run = best.pilot
     if not state.is_finished:  # a turn was cut short, and may have left its finds in the pool
         with problem.density.budget.phase():
             run.missed = judge.missed(transport, cover.pool.draws)
     elif best:
         run.missed = best.pilot.missed
+    if best:
+        run.pilot = copy.copy(best.pilot)
+        run.pilot.job, run.pilot.missed = (
+            replace(best.pilot.job, transport=run.transport),
+            run.missed,
+        )
     return run

@@ -132,7 +132,10 @@ def _evaluated(density: Density, fitted: LogDensity, u: np.ndarray, weights: np.
 
 
 def _clear_of_cuts(problem: Problem, fitted: LogDensity, samples: Samples | None) -> Samples | None:
-    """Move the wrap of each periodic coordinate away from the mass; `samples` move with it."""
+    """Move the wrap of each periodic coordinate away from the mass.
+
+    Returns `samples` as they then lie, or else the modes of the quick search that showed the way.
+    """
     density = problem.density
     if samples is not None:
         return density.centre_periodic(*samples), samples[1]
@@ -140,11 +143,11 @@ def _clear_of_cuts(problem: Problem, fitted: LogDensity, samples: Samples | None
     cover = problem.blank_cover(fitted, effort=effort._replace(rugged=4 * effort.usual))
     with density.budget.phase(0.15), suppress(NoSupport):
         cover.search.run()
-    if cover.search.peaks:
-        modes = gaussians_of(cover.modes)
-        centres = np.array([gaussian.centre for gaussian in modes.components])
-        density.centre_periodic(centres, np.exp(modes.log_masses))
-    return None
+    if not cover.search.peaks:
+        return None
+    modes = gaussians_of(cover.modes)
+    centres, masses = np.array([mode.centre for mode in modes.components]), np.exp(modes.log_masses)
+    return density.centre_periodic(centres, masses), masses
 
 
 def _probes(cover: Cover) -> np.ndarray:

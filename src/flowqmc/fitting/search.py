@@ -157,10 +157,14 @@ class ModeSearch:
         orders = orders[is_high & ~_is_near(images, best)]
         while len(orders) and latest and best.is_regular and len(self.peaks) < MAX_COMPONENTS:
             centres, count = np.array([peak.gaussian.centre for peak in latest]), len(self.peaks)
-            self.ascend_from(
-                self._evaluated(self.density.permuted(centres, orders)), MAX_COMPONENTS
-            )
-            latest = [peak for peak in self.peaks[count:] if peak.height > best.height - 15]
+            images = self._evaluated(self.density.permuted(centres, orders))
+            self.ascend_from(images, MAX_COMPONENTS)
+            # Loose parameters can be swapped too, but the ascent from there ends somewhere else.
+            latest = [
+                peak
+                for peak in self.peaks[count:]
+                if peak.height > best.height - 15 and _is_near(images.points, peak, 3).any()
+            ]
 
     def _generation(self, size: int) -> None:
         fresh = size // 5 if self.peaks else size
@@ -227,5 +231,5 @@ class ModeSearch:
         return self._last_landscape
 
 
-def _is_near(points: np.ndarray, peak: Peak) -> np.ndarray:
-    return np.linalg.norm(peak.gaussian.whiten(points), axis=1) < 1.5
+def _is_near(points: np.ndarray, peak: Peak, widths: float = 1.5) -> np.ndarray:
+    return np.linalg.norm(peak.gaussian.whiten(points), axis=1) < widths

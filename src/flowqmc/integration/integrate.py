@@ -138,6 +138,8 @@ def integrate(
                 stop_reason = "interrupted"
                 break
         checkpointer.end(run, history + levels)
+    if not run.n and run.pilot is not None:
+        run, levels = run.pilot, [Level.of(run.pilot)]
     result = _result(run, stop_reason, history + levels, goal, seed)
     if not result.reliable:
         level = 2 + isinstance(f, Exceedance)

@@ -1,5 +1,6 @@
 """Base distributions: the first map, from the unit cube to R^d."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,7 +12,7 @@ from flowqmc.maps.hyperbolic import arcsinh
 
 BaseName = Literal["normal", "logistic"]
 
-_LOGISTIC_SCALE = np.sqrt(3) / np.pi
+_LOGISTIC_SCALE = math.sqrt(3) / math.pi
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +54,15 @@ class Base:
         return b * self.scale, log_density - np.log(self.scale).sum()
 
     def log_densities(self, y: np.ndarray) -> np.ndarray:
-        """The log density of each coordinate of `y`, shaped like it."""
-        b, log_slope = y / self.scale, np.log(self.scale)
+        """The log density of each coordinate of `y`, in its shape and its precision."""
+        scale = self.scale.astype(y.dtype)
+        b, log_slope = y / scale, np.log(scale)
         if self.tail.any():
             # The quick arcsinh needs a larger floor, which changes a density by about 1e-8.
-            tail = np.maximum(self.tail, 1e-4)
+            tail = np.maximum(self.tail, 1e-4).astype(y.dtype)
             b *= tail
             log_slope, b = log_slope + 0.5 * np.log(1 + b * b), arcsinh(b) / tail
         if self.kind == "normal":
             return -0.5 * b**2 - LOG_ROOT_TWO_PI - log_slope
         size = np.abs(b) / _LOGISTIC_SCALE
-        return -size - 2 * np.log1p(np.exp(-size)) - np.log(_LOGISTIC_SCALE) - log_slope
+        return -size - 2 * np.log1p(np.exp(-size)) - math.log(_LOGISTIC_SCALE) - log_slope

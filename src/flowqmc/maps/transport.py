@@ -2,7 +2,7 @@
 
 import heapq
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from flowqmc.maps.mixture import Mixture, log_shares
 from flowqmc.maps.triangular import row_sums, standard_log_prob
 from flowqmc.points import PointSet
 from flowqmc.storage.format import Saveable
-from flowqmc.weights import log_sum_exp
 
 if TYPE_CHECKING:
     from flowqmc.maps.latent_flow import LatentFlow
@@ -215,13 +214,14 @@ class Transport(Saveable):
         return Reach(log_factor, rarity)
 
     def log_point_density(self, points: np.ndarray) -> np.ndarray:
-        """How densely the strata together place their points. Of many, only the near ones count."""
-        if (count := len(self.strata)) <= 16:
-            return log_sum_exp(np.array([self._placing(k, points)[0] for k in range(count)]))
+        """Roughly how densely the strata together place their points."""
+        nearby: list[Any] = [slice(None)] * len(self.strata)
+        if len(self.strata) > 16:
+            nearby = [rows for rows, _ in self.mixture.responsibilities(points, -200)]
         total = np.full(len(points), -np.inf)
-        for index, (rows, _) in enumerate(self.mixture.responsibilities(points, -200)):
-            if len(rows):
-                total[rows] = np.logaddexp(total[rows], self._placing(index, points[rows])[0])
+        for index, rows in enumerate(nearby):
+            if len(own := points[rows]):
+                total[rows] = np.logaddexp(total[rows], self._placing(index, own, np.float32)[0])
         return total
 
     def _balanced_shares(self, points: np.ndarray) -> np.ndarray:
@@ -229,11 +229,13 @@ class Transport(Saveable):
         plain = replace(self, strata=tuple(replace(s, flow=None) for s in self.strata))
         return log_shares(np.array([plain._placing(k, points)[0] for k in range(len(self.strata))]))
 
-    def _placing(self, index: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _placing(
+        self, index: int, points: np.ndarray, dtype: type = float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The log density of one stratum's share of the points, and their rarity."""
         stratum, (latent, log_jacobian) = self.strata[index], self.pull(index, points)
         with np.errstate(all="ignore"):
-            log_base = row_sums(stratum.base.log_densities(latent))
+            log_base = row_sums(stratum.base.log_densities(latent.astype(dtype, copy=False)))
             log_density = log_base - log_jacobian - stratum.depth * np.log(2)
         rarity = stratum.base.log_densities(np.zeros(self.dim)).sum() - log_base
         return np.fmax(log_density, -1e100), np.fmin(rarity, 1e100)
