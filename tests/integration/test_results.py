@@ -177,7 +177,7 @@ def test_the_error_of_a_bayes_factor_is_its_true_scatter(other_seed):
     method = fq.Method(points="random")
     a, b = (fq.Target(lambda x, s=s: standard_normal(x / s), 1) for s in (1.0, 1.05))
     transport = fq.integrate(a, n=64, method=method).transport
-    options = {"n": 64, "transport": transport}
+    options = {"n": 64, "transport": transport, "search": 256}
     factors = [
         fq.bayes_factor(
             fq.integrate(a, seed=seed, **options),

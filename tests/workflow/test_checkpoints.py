@@ -31,9 +31,13 @@ def die_with_half_a_file(descriptor):
         os.kill(os.getpid(), signal.SIGKILL)
     fsync(descriptor)
 
+def count(x):
+    calls.append(None)
+    if len(calls) == int(sys.argv[2]) - 500:  # from here on, save after every batch
+        checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.SHARE_OF_TIME_SAVING = 0, float('inf')
+
 os.fsync = die_with_half_a_file
-checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.SHARE_OF_TIME_SAVING = 0, float('inf')
-run(banana_target(lambda x: calls.append(None)), checkpoint=sys.argv[1])
+run(banana_target(count), checkpoint=sys.argv[1])
 """
 
 

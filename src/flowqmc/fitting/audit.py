@@ -72,7 +72,7 @@ def audit(
         evaluations: about how many to spend.
         tolerance: a hundredth of this is the least mass that is looked for.
     """
-    density, draws = pool.density, pool.draws.thinned(8192)
+    density, draws, plain = pool.density, pool.draws.thinned(8192), transport.without_flows()
 
     def log_weights(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         return log_density + transport.reach(points).log_factor - log_usual
@@ -83,7 +83,7 @@ def audit(
 
     def remoteness(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         """This goes on outwards where a bump or a covered tail would hold the excess."""
-        log_factor, rarity = transport.reach(points)
+        log_factor, rarity = plain.reach(points)
         return rarity + np.logaddexp(0, log_density + log_factor - log_usual)
 
     log_usual = usual_log_weight(draws, transport.reach(draws.points))

@@ -157,6 +157,10 @@ class Transport(Saveable):
         strata = (replace(s, base=base) for s, base in zip(self.strata, bases, strict=True))
         return replace(self, strata=tuple(strata))
 
+    def without_flows(self) -> "Transport":
+        """The same bases and components, which are far quicker to invert."""
+        return replace(self, strata=tuple(replace(s, flow=None) for s in self.strata))
+
     def push(self, index: int, cube: np.ndarray) -> Mapped:
         """Send points of the cube through one stratum.
 
@@ -226,7 +230,7 @@ class Transport(Saveable):
 
     def _balanced_shares(self, points: np.ndarray) -> np.ndarray:
         """Flows are left out, since any shares that sum to 1 will do and inverting them is slow."""
-        plain = replace(self, strata=tuple(replace(s, flow=None) for s in self.strata))
+        plain = self.without_flows()
         return log_shares(np.array([plain._placing(k, points)[0] for k in range(len(self.strata))]))
 
     def _placing(
