@@ -10,6 +10,7 @@ from flowqmc.estimation.goal import Goal
 from flowqmc.estimation.missed import MissedMass
 from flowqmc.fitting.audit import audit, defended, measured
 from flowqmc.fitting.pool import Pool
+from flowqmc.fitting.search import Effort, ModeSearch
 from flowqmc.fitting.selection import Judge
 from flowqmc.fitting.widening import exploring
 from flowqmc.maps.draws import Draws
@@ -32,6 +33,17 @@ def the_point_itself(density):
     return Integrand.examine(density.target, None, density.evaluate(np.zeros((4, density.dim))))
 
 
+def search_of(pool):
+    """One that has not yet been run, with starts of scale 3."""
+    effort = Effort.of("quick", pool.density)
+    return ModeSearch(pool.density, lambda n, rng: rng.normal(0, 3, (n, 3)), effort, pool.rng)
+
+
+def missed_by(transport, pool):
+    density = pool.density
+    return MissedMass.of(transport, pool.draws, Draws.empty(3), density, the_point_itself(density))
+
+
 def audited(density, transport, seed):
     """A pool of the map's own points, and what the audit finds from those."""
     pool = Pool(density, np.random.default_rng(seed))
@@ -46,7 +58,7 @@ def test_missed_mass_is_found_and_weighed(density):
         assert np.median(particles.points[:, 0]) > 4
         patched = measured(pool, transport, particles, 10)
         assert patched.components[0] is BULK.components[0]
-        missed = MissedMass.of(transport, pool.draws, density, the_point_itself(density))
+        missed = missed_by(transport, pool)
         masses.append([np.exp(missed.log_masses).sum(), -np.expm1(patched.log_masses[0])])
         centres.append(np.average(missed.outputs, axis=0, weights=np.exp(missed.log_masses)))
     assert_mean_is(masses, SHOULDER, 0.05 * SHOULDER)
@@ -79,9 +91,9 @@ def test_mass_that_is_too_diffuse_for_a_peak_gets_a_wide_component():
     density, shares = round_density([[0, 0, 0]] * 2, [0.01, 3.0], [1.0, 1e-5]), []
     transport = unwidened(round_mixture([[0, 0, 0]], 0.01))
     for seed in range(8):
-        pool = Pool(density, rng := np.random.default_rng(seed))
+        pool = Pool(density, np.random.default_rng(seed))
         pool.sample(transport, 1024)
-        mixture = defended(pool, transport, rng.normal(0, 3, (512, 3)), 1024)
+        mixture = defended(pool, transport, search_of(pool), 1024)
         shares.append(np.exp(mixture.log_masses[1]))
     assert_mean_is(shares, 1e-5, 1e-7)
 
@@ -92,15 +104,15 @@ def test_an_exact_map_misses_nothing(density, seed):
     pool, particles = audited(density, transport, seed)
     assert not len(particles)
     pool.sample(exploring(WHOLE), 2048)
-    assert not len(MissedMass.of(transport, pool.draws, density, the_point_itself(density)).chances)
+    assert not len(missed_by(transport, pool).chances)
 
 
 @pytest.mark.parametrize("goal", [Goal.of(1e-3, None, None), Goal.of(None, None, 4096)], ids=str)
 def test_a_map_that_misses_mass_loses_though_its_pilot_looks_better(density, goal):
     rng, integrand = np.random.default_rng(0), the_point_itself(density)
     narrow, covering = unwidened(BULK), exploring(round_mixture(PARTS[0], 1.5, PARTS[2]))
-    judge = Judge(density, integrand, look_at_outputs(density, integrand, covering), goal, rng)
-    pool = Pool(density, rng)
+    pool, reference = Pool(density, rng), look_at_outputs(density, integrand, covering)
+    judge = Judge(density, integrand, reference, goal, rng, search_of(pool))
     pool.sample(covering, 4096)
     missing, whole = (judge.tried(transport, pool.draws, 256) for transport in (narrow, covering))
     assert goal.excess(missing.pilot.scatter) < goal.excess(whole.pilot.scatter)

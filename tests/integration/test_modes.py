@@ -27,6 +27,14 @@ def test_a_narrow_second_mode_in_six_dimensions(xp, seed):
     assert_right(fq.integrate(target, tol=1e-2, seed=seed), 0.0, 0.3 * centre, 1.8, 1e-2)
 
 
+def test_a_very_light_mode_counts_if_it_is_far_enough_to_move_the_mean():
+    def log_density(x):
+        return jnp.logaddexp(log_normal(x[0], 1, 0.05), math.log(2e-6) + log_normal(x[0], 60, 3))
+
+    result = fq.integrate(fq.Target(log_density, bounds=[(0, 100)]), tol=1e-2)
+    assert_right(result, 2e-6, 1 + 59 * 2e-6, 0.1, 1e-2)
+
+
 def test_a_ridge_is_one_mode_with_its_whole_share():
     def log_density(x):
         ridge = log_normal(x.sum(), 0.4, 0.005) - math.log(0.4)

@@ -37,10 +37,9 @@ class Estimate:
     output_tail: Tail
 
     def with_errors_of(self, other: "Estimate") -> "Estimate":
-        """This estimate, with the independent errors of `other` added to its own."""
-        return replace(
-            self, **{name: np.hypot(getattr(self, name), getattr(other, name)) for name in _ERRORS}
-        )
+        """This estimate, with the independent errors of `other` added, and with its spreads."""
+        errors = {name: np.hypot(getattr(self, name), getattr(other, name)) for name in _ERRORS}
+        return replace(self, spread=other.spread, **errors)
 
     def without_error_bars(self) -> "Estimate":
         """This estimate, with errors that say that nothing is known."""

@@ -19,7 +19,7 @@ from flowqmc.weights import weighted_quantile
 
 _UNSEEN_HITS = 2.0  # a region that expects fewer points than this may well get none
 _UNDERSTATEMENT = 2.0  # the draws reach only a part of such a region themselves
-_SHORTEST_RUN = 512
+_RARE = _UNSEEN_HITS / 512  # a chance that even the shortest run may miss
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +42,25 @@ class MissedMass:
 
     @classmethod
     def of(
-        cls, transport: Transport, draws: Draws, density: Density, integrand: Integrand
+        cls, transport: Transport, draws: Draws, tops: Draws, density: Density, integrand: Integrand
     ) -> "MissedMass":
-        """By `draws` of the density, or of the density times the size of its outputs."""
+        """By `draws` of the density, or of the density times the size of its outputs.
+
+        The `tops` of its modes stand for those too light to be among the draws. If one lies far
+        away, it can still move a mean by many standard errors.
+        """
         draws = draws.thinned(16384)
-        reach = transport.reach(draws.points)
-        log_weights = draws.log_density + reach.log_factor
-        excess = log_weights - usual_log_weight(draws, reach)
+        reach, count = transport.reach(draws.points), len(draws)
+        log_usual, draws = usual_log_weight(draws, reach), Draws.joined([draws, tops])
+        log_factors = np.append(reach.log_factor, transport.reach(tops.points).log_factor)
+        log_weights = draws.log_density + log_factors
+        chances, excess = np.exp(draws.log_weights - log_weights), log_weights - log_usual
         order = np.argsort(-excess, kind="stable")[: np.sum(excess > 0)]
-        chances = np.exp(draws.log_weights - log_weights)[order]
-        order = order[np.cumsum(chances) - chances < _UNSEEN_HITS / _SHORTEST_RUN]
+        # A far mode may also lie in a heavy tail of the base, which reaches it only in theory.
+        is_remote = (excess <= 0) & (chances < _RARE / transport.fewest_points)
+        others = count + np.flatnonzero(is_remote[count:])
+        order, excess[count:] = np.append(order, others[np.argsort(chances[others])]), np.inf
+        order = order[np.cumsum(chances[order]) - chances[order] < _RARE]
         if not len(order):
             return cls.none(integrand)
         most = min(32 if is_costly(density) else 512, max(2**21 // integrand.layout.size, 4))
@@ -72,14 +81,22 @@ class MissedMass:
         return float(missed / (1 + missed))
 
     def errors(self, estimate: Estimate, points: float, is_plain: bool) -> Estimate:
-        """`estimate` with no errors but those that so many `points` would have from this mass."""
+        """`estimate` with no errors but those that so many `points` would have from this mass.
+
+        Its spreads allow for that mass too, since a tolerance is a share of the true ones.
+        """
         shares = _UNDERSTATEMENT * self._unseen(estimate, points)
         with np.errstate(all="ignore"):
             of_integral = shares @ np.abs(self.outputs)
-            of_mean = of_integral if is_plain else shares @ np.abs(self.outputs - estimate.mean)
+            distances = np.abs(self.outputs - estimate.mean)
+            of_mean = of_integral if is_plain else shares @ distances
+            unseen_spread = np.sqrt(shares @ distances**2 / _UNDERSTATEMENT / (1 + shares.sum()))
             return replace(
                 estimate,
                 stderr=of_mean,
+                spread=estimate.spread
+                if is_plain
+                else np.hypot(estimate.spread, np.nan_to_num(unseen_spread, posinf=0)),
                 integral_stderr=np.where(
                     of_integral > 0, of_integral * np.exp(_log_unit(estimate)), 0.0
                 ),

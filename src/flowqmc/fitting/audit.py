@@ -18,6 +18,7 @@ from flowqmc.fitting.adaptation import round_size
 from flowqmc.fitting.chains import Chains
 from flowqmc.fitting.component_fit import covering, needed_size
 from flowqmc.fitting.pool import Pool
+from flowqmc.fitting.search import ModeSearch
 from flowqmc.fitting.triangular_fit import moment_gaussian
 from flowqmc.fitting.widening import exploring
 from flowqmc.maps.draws import Draws
@@ -137,11 +138,13 @@ def measured(pool: Pool, transport: Transport, particles: Draws, harmful: float)
     return mixture.joined(added, log_mass - math.log(-math.expm1(log_mass)))
 
 
-def defended(pool: Pool, transport: Transport, starts: np.ndarray, size: float) -> Mixture | None:
-    """Sample as widely as the search's `starts` lie, for mass too diffuse to have a peak.
+def defended(pool: Pool, transport: Transport, search: ModeSearch, size: float) -> Mixture | None:
+    """Sample as widely as the search's starts lie, for mass too diffuse or too low to have shown.
 
-    Returns the mixture with one wide component added for that mass, if there is any.
+    The search climbs from the heaviest finds. Returns the mixture with one wide component added
+    for that mass, if there is any.
     """
+    starts = search.scatter(512, pool.rng)
     wide = Mixture.of([covering(Draws(starts, *np.zeros((2, len(starts)))))])
     (own,) = pool.sample(exploring(wide), 2 ** int(math.log2(max(size, 16))))
     draws = pool.draws.thinned(8192)
@@ -152,6 +155,8 @@ def defended(pool: Pool, transport: Transport, starts: np.ndarray, size: float) 
     excess = own.take(log_weights > usual_log_weight(draws, transport.reach(draws.points)))
     if not len(excess):
         return None
+    if search.density is pool.density:
+        search.ascend_from(excess.take(np.argsort(-excess.log_weights)[:16]), 4)
     return transport.mixture.joined(wide, min(excess.log_mass - draws.log_mass, 0))
 
 

@@ -73,15 +73,24 @@ class Cover:
         quiet = len(modes) == 1 or search.spent > 2 * search.spent_on(modes)
         return quiet and search.spent >= search.effort.least
 
-    def uncovered(self, peaks: list[Peak], transport: Transport) -> list[Peak]:
-        """Those of the peaks that may hold mass, and that `transport` would seldom meet."""
-        log_mass = self.pool.draws.log_mass
-        peaks = [peak for peak in peaks if peak.log_mass > log_mass + self.aims.log_negligible]
+    def with_uncovered(
+        self, peaks: list[Peak], transport: Transport, log_negligible: float
+    ) -> Mixture | None:
+        """The transport's mixture with those of the peaks that it would seldom meet, if any.
+
+        The lightest are left out, as many as hold a negligible share together.
+        """
         if not peaks:
-            return []
+            return None
+        log_mass, room = self.pool.draws.log_mass, MAX_COMPONENTS - len(transport.mixture)
         factors = transport.reach(np.array([peak.gaussian.centre for peak in peaks])).log_factor
         limit = log_mass + math.log(_UNCOVERED_WEIGHT)
-        return [p for p, factor in zip(peaks, factors, strict=True) if p.height + factor > limit]
+        peaks = [p for p, factor in zip(peaks, factors, strict=True) if p.height + factor > limit]
+        peaks.sort(key=lambda peak: peak.log_mass)
+        totals = np.logaddexp.accumulate([peak.log_mass for peak in peaks]) - log_mass
+        if not (count := min(int(np.sum(totals > log_negligible)), room)):
+            return None
+        return transport.mixture.joined(gaussians_of(peaks[-count:]), totals[-1].clip(-5, 5))
 
 
 def gaussians_of(peaks: list[Peak]) -> Mixture:
@@ -134,12 +143,8 @@ def _fits(cover: Cover, new_peaks: list[Peak]) -> Iterator[Cover]:
                 break
     if cover.fit is None:
         return
-    room = MAX_COMPONENTS - len(cover.mixture)
-    left_out = cover.uncovered(new_peaks, exploring(cover.mixture))
-    if left_out := sorted(left_out, key=lambda peak: -peak.log_mass)[:room]:
-        log_mass = np.logaddexp.reduce([peak.log_mass for peak in left_out])
-        log_ratio = np.clip(log_mass - cover.pool.draws.log_mass, -5, 5)
-        for fit in adapt(cover.pool, cover.mixture.joined(gaussians_of(left_out), log_ratio), aims):
+    if start := cover.with_uncovered(new_peaks, exploring(cover.mixture), aims.log_negligible):
+        for fit in adapt(cover.pool, start, aims):
             yield (cover := replace(cover, fit=fit))
     if (count := cover.aims.components) and count != len(cover.mixture):
         start = mixture_fit.resized(cover.pool.draws, count, aims.shapes)

@@ -104,7 +104,7 @@ def _started(problem: Problem, cover: Cover) -> State:
     settings = Settings(exploring(cover.mixture), cover.pool.draws, problem.method)
     integrand = problem.integrand(cover)
     reference = look_at_outputs(problem.density, integrand, settings[settings.usual])
-    judge = Judge(problem.density, integrand, reference, problem.goal, problem.rng)
+    judge = Judge(problem.density, integrand, reference, problem.goal, problem.rng, cover.search)
     cheap = map(_offering, (proposals.alignments, proposals.other_settings))
     stages = _improved, _focused, *cheap, _searched_further, _offering(proposals.flows)
     return State(problem, cover, judge, settings, cover.known, stages)
@@ -124,7 +124,7 @@ def _audited(state: State, best: Candidate) -> State:
     particles = audit(pool, transport, state.sightings, size, tolerance)
     harmful = max(best.points * tolerance, 10)
     patched = measured(pool, transport, particles, harmful) if len(particles) else None
-    widened = defended(pool, transport, state.cover.search.scatter(512, problem.rng), size / 6)
+    widened = defended(pool, transport, state.cover.search, size / 6)
     best = state.judge.forecast(best.pilot, pool.draws, best.handicap)
     # The pool moves on, so later audits start from what this one found.
     found = particles.take(problem.rng.permutation(len(particles))[:8])
@@ -137,7 +137,10 @@ def _audited(state: State, best: Candidate) -> State:
     if not transport.has_flow:
         rivals = [mixture_fit.refit(transport.mixture, draws, shapes)]
     if problem.method.charts is None:
-        rivals += [mixture for mixture in (patched, widened) if mixture is not None]
+        # The error bar counts missed mass twice over, so less of it is negligible here.
+        peaks, log_negligible = state.cover.search.regular_peaks, state.cover.aims.log_negligible
+        with_peaks = state.cover.with_uncovered(peaks, transport, log_negligible - math.log(5))
+        rivals += filter(None, (patched, widened, with_peaks))
     after = offered(state, (proposals.with_mixture(state, mixture) for mixture in rivals))
     is_growing = after.settings is not state.settings
     is_audited = not is_growing or after.audits >= _MOST_AUDITS

@@ -1,5 +1,6 @@
 """Covering the places that rare outputs come from, such as the failure regions of an event."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -83,7 +84,11 @@ def _cover_of(problem: Problem, tilted: Tilted, of_density: Cover) -> Cover | No
     mixture, effort = of_density.mixture, Effort.of(problem.search, tilted)
     effort = effort._replace(rugged=effort.usual)  # walls make for endless false peaks
     cover = problem.blank_cover(tilted, lambda n, rng: _far_points(mixture, n, rng), effort)
-    aims = cover.aims._replace(variance=0.3, points=min(cover.aims.points, 1e4))
+    # This mass is itself what is integrated, so a share of it moves the output by just that share.
+    log_negligible = math.log(min(problem.goal.tightest, 0.03) / 30)
+    aims = cover.aims._replace(
+        variance=0.3, points=min(cover.aims.points, 1e4), log_negligible=log_negligible
+    )
     if isinstance(problem.f, Exceedance):
         points = _exceeding(problem, problem.f, of_density)
         known = Draws(points, tilted.log_prob(points), np.zeros(len(points)))

@@ -65,7 +65,7 @@ def checked(
         )
     integrand = problem.insist(lambda: problem.integrand(cover))
     reference = problem.insist(lambda: look_at_outputs(density, integrand, transport))
-    judge, is_audited = Judge(density, integrand, reference, goal, problem.rng), False
+    judge, is_audited = Judge(density, integrand, reference, goal, problem.rng, cover.search), False
     # The mass of a plain integral moves with f, which the fingerprint does not see.
     is_same = pool.density is density and density.has_fingerprint(report.fingerprint)
     is_known = is_same and report.modes is not None and report.searched
@@ -78,7 +78,7 @@ def checked(
             particles = audit(pool, transport, cover.known, evaluations, goal.tightest)
             if len(particles):
                 measured(pool, transport, particles, max(points * goal.tightest, 10))
-            defended(pool, transport, cover.search.scatter(512, problem.rng), evaluations / 6)
+            defended(pool, transport, cover.search, evaluations / 6)
         is_audited = True
         if is_known:  # nor does the fingerprint see a narrow mode that has been added
             _sample_modes(pool, _searched(problem, cover, integrand))

@@ -74,11 +74,22 @@ class ModeSearch:
     @property
     def wanted(self) -> float:
         """The evaluations after which no more peaks are expected."""
-        if len(regular := [peak for peak in self.peaks if peak.is_regular]) < 2:
+        if len(regular := self.regular_peaks) < 2:
             return self.effort.usual
         return min(
             max(4 * self.spent_on(regular), len(regular) * self.effort.usual), self.effort.rugged
         )
+
+    @property
+    def regular_peaks(self) -> list[Peak]:
+        return [peak for peak in self.peaks if peak.is_regular]
+
+    @property
+    def tops(self) -> Draws:
+        """The regular peaks as points, each with Laplace's estimate of its mass."""
+        peaks = self.regular_peaks
+        centres = np.reshape([peak.gaussian.centre for peak in peaks], (-1, self.density.dim))
+        return Draws(centres, *np.reshape([(p.height, p.log_mass) for p in peaks], (-1, 2)).T)
 
     def spent_on(self, peaks: list[Peak]) -> int:
         """The evaluations that it took to find all of these."""

@@ -15,6 +15,7 @@ from flowqmc.estimation.missed import MissedMass
 from flowqmc.estimation.run import Run
 from flowqmc.estimation.tasks import Reference
 from flowqmc.estimation.verdict import FEWEST_EFFECTIVE_POINTS
+from flowqmc.fitting.search import ModeSearch
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.transport import Transport
 from flowqmc.targets.density import Density, is_costly
@@ -63,6 +64,7 @@ class Judge:
     reference: Reference
     goal: Goal
     rng: np.random.Generator
+    search: ModeSearch
 
     def run(self, transport: Transport, stream: tuple[int, ...], replicates: int) -> Run:
         """An empty run of `transport` on the outputs."""
@@ -100,7 +102,7 @@ class Judge:
         """Where `transport` has rare, large weights, by the pool's `draws`."""
         if not draws.effective_size:
             return MissedMass.none(self.integrand)
-        return MissedMass.of(transport, draws, self.density, self.integrand)
+        return MissedMass.of(transport, draws, self.search.tops, self.density, self.integrand)
 
     def pilot_size(self, best: Candidate | None) -> int:
         """Near the final size, as the best widening grows with it, yet a small part of the cost."""
