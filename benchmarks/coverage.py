@@ -55,9 +55,8 @@ def measure(name, column, fit, options):
     first = (fit * len(CASES) + list(CASES).index(name)) * options.runs
     for seed in range(first, first + options.runs // (3 if name in LONG else 1)):
         settings = {"tol": tol, "max_evaluations": LONG_BUDGET if name in LONG else None}
-        result, record = outcome.integrate(
-            case.target, f, seed=seed, transport=transport, search=256, **settings
-        )
+        settings |= {"transport": transport, "search": 256} if transport else {}
+        result, record = outcome.integrate(case.target, f, seed=seed, **settings)
         transport = transport or result.transport
         runs.append(record)
         for label, ratio in misses(case, result):
