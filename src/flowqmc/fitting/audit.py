@@ -98,7 +98,7 @@ def audit(
     if len(sightings):
         starts = sightings.resampled(count, pool.rng).points
         chains = Chains(density, starts, pool.rng, with_gradients=False)
-        chains.move(transport.mixture, sweeps, lambda *state: log_weights(*state) > 0)
+        next(subset_simulation(chains, transport.mixture, excess, sweeps))
         found.append(replace(chains.draws, log_weights=np.full(count, -np.inf)))
     particles = Draws.joined(found)
     return particles.take(log_weights(particles.points, particles.log_density) > 0.5)

@@ -107,7 +107,7 @@ class Judge:
     def pilot_size(self, best: Candidate | None) -> int:
         """Near the final size, as the best widening grows with it, yet a small part of the cost."""
         if best is None:
-            points = min(512 if is_costly(self.density) else 4096, self.density.budget.granted / 16)
+            points = min(4096 if self._is_quick else 512, self.density.budget.granted / 16)
             return 2 ** int(math.log2(max(points / PILOT_REPLICATES, 4)))
         share = 1 / 2 if self.goal.n and self._is_quick else 1 / 48
         points = min(share * best.points, 1 / best.pilot.seconds_per_point)
