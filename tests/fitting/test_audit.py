@@ -114,7 +114,7 @@ def test_a_map_that_misses_mass_loses_though_its_pilot_looks_better(density, goa
     pool, reference = Pool(density, rng), look_at_outputs(density, integrand, covering)
     judge = Judge(density, integrand, reference, goal, rng, search_of(pool))
     pool.sample(covering, 4096)
-    missing, whole = (judge.tried(transport, pool.draws, 256) for transport in (narrow, covering))
+    missing, whole = (judge.tried(transport, pool, 256) for transport in (narrow, covering))
     assert goal.excess(missing.pilot.scatter) < goal.excess(whole.pilot.scatter)
     assert whole.bias == 0
     assert missing.bias > 1

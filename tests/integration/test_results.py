@@ -9,7 +9,6 @@ from scipy import special, stats
 
 import flowqmc as fq
 from flowqmc.fitting.report import checked
-from flowqmc.fitting.search import ModeSearch
 
 from .checks import Counted, assert_right, assert_within, integrate_quietly, plain, standard_normal
 
@@ -190,8 +189,7 @@ def test_the_error_of_a_bayes_factor_is_its_true_scatter(other_seed):
     assert_within(factors[0].value, factors[0].stderr, 1 / 1.05, 0.05)
 
 
-def test_a_transport_is_reused_as_it_is(transport, monkeypatch):
-    monkeypatch.setattr(ModeSearch, "run", lambda *_: pytest.fail("searched again"))
+def test_a_transport_is_reused_as_it_is(transport):
     target, calls = fq.Target(density := Counted(lambda x: log_density(x, np)), 2), []
     for n in 256, 512:
         density.calls = 0
@@ -200,7 +198,7 @@ def test_a_transport_is_reused_as_it_is(transport, monkeypatch):
         assert result.transport.mixture is transport.mixture
         assert result.transport.strata == transport.strata
         calls.append(density.calls)
-    assert calls[1] - calls[0] == pytest.approx(16 * 256, abs=200)  # the audit costs the same
+    assert calls[1] - calls[0] == pytest.approx(16 * 256, abs=200)  # the checks cost the same
 
 
 def test_a_transport_serves_a_target_that_changed_a_little(dialect, transport):

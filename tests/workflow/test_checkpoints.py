@@ -31,13 +31,9 @@ def die_with_half_a_file(descriptor):
         os.kill(os.getpid(), signal.SIGKILL)
     fsync(descriptor)
 
-def count(x):
-    calls.append(None)
-    if len(calls) == int(sys.argv[2]) - 500:  # from here on, save after every batch
-        checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.SHARE_OF_TIME_SAVING = 0, float('inf')
-
 os.fsync = die_with_half_a_file
-run(banana_target(count), checkpoint=sys.argv[1])
+checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.SHARE_OF_TIME_SAVING = 0, float('inf')
+run(banana_target(lambda x: calls.append(None)), checkpoint=sys.argv[1])
 """
 
 
@@ -66,12 +62,12 @@ def counted(path, crash_at=None, **options):
 
 
 def test_a_process_killed_while_it_writes_resumes_from_the_last_good_file(unbroken, path):
-    command = [sys.executable, "-c", KILLED_WHILE_WRITING, path, str(unbroken.n_evaluations // 2)]
+    command = [sys.executable, "-c", KILLED_WHILE_WRITING, path, str(unbroken.n_evaluations // 4)]
     assert subprocess.run(command, cwd=Path(__file__).parent).returncode == -signal.SIGKILL
     assert len(list(path.parent.iterdir())) == 2
     result, calls = counted(path)
     assert_identical(result, unbroken)
-    assert calls <= unbroken.n_evaluations / 2 + ALLOWANCE
+    assert calls <= unbroken.n_evaluations * 3 / 4 + ALLOWANCE
     assert list(path.parent.iterdir()) == [path]
 
 

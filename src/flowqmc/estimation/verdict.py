@@ -153,7 +153,7 @@ def _doubts_of_the_fit(run: Run) -> list[str]:
             "The search for modes and missed mass was cut short. Allow a larger budget, or a "
             "larger search=."
         )
-    elif not report.settled:
+    if not report.settled:
         found.append(
             "The map was still changing when fitting ended, as more mass kept turning up. Check "
             "that the density is proper, and raise any budget that you set."

@@ -88,9 +88,10 @@ def audit(
         return rarity + np.logaddexp(0, log_density + log_factor - log_usual)
 
     log_usual = usual_log_weight(draws, transport.reach(draws.points))
-    count = int(np.clip(evaluations / 300, 16, 256))
     levels = int(np.clip(math.log(tolerance / 100) / math.log(SURVIVING_SHARE), 3, 7))
-    sweeps = int(np.clip(evaluations / (levels * count * 5), 1, 12))
+    # Chains mix sooner in few dimensions, and many short ones take fewer batches than a few long.
+    sweeps = int(np.clip(evaluations / (levels * 5 * 16), 1, min(3 + density.dim // 2, 12)))
+    count = int(np.clip(evaluations / (levels * 5 * sweeps), 16, 256))
     found = []
     for score in excess, remoteness:
         found += _climbed(pool, draws, transport.mixture, score, count, levels, sweeps)

@@ -80,12 +80,12 @@ def offered(state: State, rivals: Iterable[Settings]) -> State:
 
 def _after_trial(state: State, settings: Settings) -> State:
     state.problem.progress.show("Comparing maps", detail=f"pilot {state.trials + 1}")
-    judge, draws, best = state.judge, state.cover.pool.draws, state.best
+    judge, pool, best = state.judge, state.cover.pool, state.best
     size, growth, sightings = judge.pilot_size(best), judge.growth(best), [state.sightings]
 
     def tried(setting: Setting) -> Candidate:
         handicap = settings.handicap(setting, not judge.reference.stepped.any(), growth)
-        candidate = judge.tried(settings[setting], draws, size, handicap)
+        candidate = judge.tried(settings[setting], pool, size, handicap)
         sightings.append(_heaviest(candidate.pilot))
         return candidate
 
@@ -94,7 +94,7 @@ def _after_trial(state: State, settings: Settings) -> State:
     if best is not None and not settings.is_forced:
         # The holder is judged again, by as long a pilot and by the pool as it is now.
         best.pilot.extend(max(size, best.pilot.n))
-        if not rival.beats(best := judge.forecast(best.pilot, draws, best.handicap)):
+        if not rival.beats(best := judge.forecast(best.pilot, pool, best.handicap)):
             return replace(state, best=best)
     return replace(state, settings=settings, setting=setting, best=rival)
 
@@ -125,7 +125,7 @@ def _audited(state: State, best: Candidate) -> State:
     harmful = max(best.points * tolerance, 10)
     patched = measured(pool, transport, particles, harmful) if len(particles) else None
     widened = defended(pool, transport, state.cover.search, size / 6)
-    best = state.judge.forecast(best.pilot, pool.draws, best.handicap)
+    best = state.judge.forecast(best.pilot, pool, best.handicap)
     # The pool moves on, so later audits start from what this one found.
     found = particles.take(problem.rng.permutation(len(particles))[:8])
     found = replace(found, log_weights=np.full(len(found), -math.log(8)))
@@ -203,7 +203,7 @@ def _final_run(state: State, stream: tuple[int, ...], replicates: int) -> Run:
     run = judge.run(replace(transport, report=report), stream, replicates)
     if not state.is_finished:  # a turn was cut short, and may have left its finds in the pool
         with problem.density.budget.phase():
-            run.missed = judge.missed(transport, cover.pool.draws)
+            run.missed = judge.missed(transport, cover.pool)
     elif best:
         run.missed = best.pilot.missed
     if best:

@@ -13,6 +13,7 @@ from flowqmc.targets.density import LogDensity
 
 _RECENT_ROUNDS = 6
 _RECENT_AUDITS = 2
+_MANY_HITS = 32
 
 
 @dataclass(eq=False)
@@ -80,6 +81,15 @@ class Pool:
             weighted = [self._weighted(batch, recent) for batch in batches]
             self._draws = Draws.joined([Draws.empty(self.density.dim), *weighted])
         return self._draws
+
+    def unmet(self, tops: Draws) -> Draws:
+        """Modes, each as one point with its mass; less those that `draws` hold many points of."""
+        if not len(tops):
+            return tops
+        recent = self._rounds[-_RECENT_ROUNDS:]
+        log_counts = [math.log(r.size) + r.proposal.log_point_density(tops.points) for r in recent]
+        log_hits = np.logaddexp.reduce(log_counts) + tops.log_weights - tops.log_density
+        return tops.take(log_hits < math.log(_MANY_HITS))
 
     def _weighted(self, own: _Batch, recent: range) -> Draws:
         for index in set(recent) - own.log_counts.keys():

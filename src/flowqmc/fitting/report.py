@@ -83,7 +83,7 @@ def checked(
         if is_known:  # nor does the fingerprint see a narrow mode that has been added
             _sample_modes(pool, _searched(problem, cover, integrand))
     run = judge.run(transport, stream, replicates)
-    run.missed = problem.insist(lambda: judge.missed(transport, pool.draws))
+    run.missed = problem.insist(lambda: judge.missed(transport, pool))
     report = replace(report, searched=report.searched and is_audited)
     run.job = replace(run.job, transport=replace(run.transport, report=report))
     return run

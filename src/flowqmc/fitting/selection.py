@@ -15,8 +15,8 @@ from flowqmc.estimation.missed import MissedMass
 from flowqmc.estimation.run import Run
 from flowqmc.estimation.tasks import Reference
 from flowqmc.estimation.verdict import FEWEST_EFFECTIVE_POINTS
+from flowqmc.fitting.pool import Pool
 from flowqmc.fitting.search import ModeSearch
-from flowqmc.maps.draws import Draws
 from flowqmc.maps.transport import Transport
 from flowqmc.targets.density import Density, is_costly
 from flowqmc.targets.outputs import Integrand
@@ -71,16 +71,16 @@ class Judge:
         transport = replace(transport, cuts=self.density.cuts)
         return Run(self.density, self.integrand, transport, self.reference, stream, replicates)
 
-    def tried(self, transport: Transport, draws: Draws, n: int, handicap: float = 1) -> Candidate:
-        """The candidate, by a pilot of about `n` points a replicate and by the pool's `draws`."""
+    def tried(self, transport: Transport, pool: Pool, n: int, handicap: float = 1) -> Candidate:
+        """The candidate, by a pilot of about `n` points a replicate and by the `pool`."""
         pilot = self.run(transport, (int(self.rng.integers(2**62)),), PILOT_REPLICATES)
         pilot.extend(max(n, 2 * transport.fewest_points))
-        return self.forecast(pilot, draws, handicap)
+        return self.forecast(pilot, pool, handicap)
 
-    def forecast(self, pilot: Run, draws: Draws, handicap: float = 1) -> Candidate:
-        """The candidate, by a pilot that has been run and by the pool's `draws` as they are now."""
+    def forecast(self, pilot: Run, pool: Pool, handicap: float = 1) -> Candidate:
+        """The candidate, by a pilot that has been run and by the `pool` as it is now."""
         goal, pilot = self.goal, copy.copy(pilot)
-        pilot.missed = self.missed(pilot.transport, draws)
+        pilot.missed = self.missed(pilot.transport, pool)
         most, rate = goal.most_points(pilot), usual_rate(pilot.transport.dim)
         if not pilot.kept:
             return Candidate(pilot, handicap, most, math.inf, math.inf, math.inf)
@@ -98,11 +98,12 @@ class Judge:
             work = excess ** (1 / rate) * points * self.density.seconds * 1e6
         return Candidate(pilot, handicap, points, excess, ratio, work)
 
-    def missed(self, transport: Transport, draws: Draws) -> MissedMass:
-        """Where `transport` has rare, large weights, by the pool's `draws`."""
-        if not draws.effective_size:
+    def missed(self, transport: Transport, pool: Pool) -> MissedMass:
+        """Where `transport` has rare, large weights, by the `pool` and the search."""
+        if not pool.draws.effective_size:
             return MissedMass.none(self.integrand)
-        return MissedMass.of(transport, draws, self.search.tops, self.density, self.integrand)
+        tops = pool.unmet(self.search.tops)
+        return MissedMass.of(transport, pool.draws, tops, self.density, self.integrand)
 
     def pilot_size(self, best: Candidate | None) -> int:
         """Near the final size, as the best widening grows with it, yet a small part of the cost."""
