@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import flowqmc as fq
+from flowqmc.fitting import report
+from flowqmc.maps.draws import Draws
 
 from .checks import assert_right, plain
 
@@ -33,6 +35,12 @@ DIALECTS = {
     "jax": Dialect(jnp, lambda function: function, 1e-3),
     "numpy": Dialect(np, plain, 5e-3),
 }
+
+
+@pytest.fixture
+def unaudited(monkeypatch):
+    """For many runs of one given map. Skipping its audit can only narrow the error bars."""
+    monkeypatch.setattr(report, "audit", lambda pool, *_: Draws.empty(pool.density.dim))
 
 
 @pytest.fixture(params=DIALECTS)

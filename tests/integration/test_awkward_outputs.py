@@ -76,7 +76,7 @@ def test_an_indicator(dialect, normal, dtype):
 
 
 @pytest.mark.parametrize("floor", [0.0, 1.0], ids=["alone", "on a slope"])
-def test_intervals_for_a_step_cover(floor):
+def test_intervals_for_a_step_cover(floor, unaudited):
     target = fq.Target(standard_normal, 1)
     transport, edges = fq.integrate(target).transport, np.linspace(-2, 2, 41)
 

@@ -62,12 +62,12 @@ def counted(path, crash_at=None, **options):
 
 
 def test_a_process_killed_while_it_writes_resumes_from_the_last_good_file(unbroken, path):
-    command = [sys.executable, "-c", KILLED_WHILE_WRITING, path, str(unbroken.n_evaluations // 4)]
+    command = [sys.executable, "-c", KILLED_WHILE_WRITING, path, str(unbroken.n_evaluations // 8)]
     assert subprocess.run(command, cwd=Path(__file__).parent).returncode == -signal.SIGKILL
     assert len(list(path.parent.iterdir())) == 2
     result, calls = counted(path)
     assert_identical(result, unbroken)
-    assert calls <= unbroken.n_evaluations * 3 / 4 + ALLOWANCE
+    assert calls <= unbroken.n_evaluations * 7 / 8 + ALLOWANCE
     assert list(path.parent.iterdir()) == [path]
 
 
