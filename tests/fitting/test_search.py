@@ -45,3 +45,19 @@ def test_modes_with_flat_tops_are_counted():
     search = searched(density_of(lambda x: -jnp.sum((x - centres) ** 4, axis=1).min(), 3))
     regular = sorted(peak.gaussian.centre.tolist() for peak in search.peaks if peak.is_regular)
     np.testing.assert_allclose(regular, centres, atol=0.5)
+
+
+def test_the_relabellings_of_a_peak_with_no_curvature_are_followed():
+    def log_density(x):
+        """A narrow ring in the last two coordinates, at either order of the first two."""
+        gaps = jnp.sort(x[:2]) - np.array([-30.0, 40.0])
+        return -gaps @ gaps - 50 * (jnp.linalg.norm(x[2:]) - 2) ** 2
+
+    def near_one_order(n, rng):
+        return rng.normal([-30, 40, 0, 0], 1, (n, 4))
+
+    density = density_of(log_density, 4)
+    search = ModeSearch(density, near_one_order, Effort.of(256, density), np.random.default_rng(0))
+    search.run()
+    assert not any(peak.is_regular for peak in search.peaks)
+    assert {np.sign(peak.gaussian.centre[0]) for peak in search.peaks} == {-1, 1}

@@ -90,13 +90,11 @@ class MissedMass:
             of_integral = shares @ np.abs(self.outputs)
             distances = np.abs(self.outputs - estimate.mean)
             of_mean = of_integral if is_plain else shares @ distances
-            unseen_spread = np.sqrt(shares @ distances**2 / _UNDERSTATEMENT / (1 + shares.sum()))
+            variance = shares @ distances**2 / _UNDERSTATEMENT / (1 + shares.sum()) * (not is_plain)
             return replace(
                 estimate,
                 stderr=of_mean,
-                spread=estimate.spread
-                if is_plain
-                else np.hypot(estimate.spread, np.nan_to_num(unseen_spread, posinf=0)),
+                spread=np.hypot(estimate.spread, np.sqrt(np.nan_to_num(variance, posinf=0))),
                 integral_stderr=np.where(
                     of_integral > 0, of_integral * np.exp(_log_unit(estimate)), 0.0
                 ),

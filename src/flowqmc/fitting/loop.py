@@ -208,8 +208,6 @@ def _final_run(state: State, stream: tuple[int, ...], replicates: int) -> Run:
         run.missed = best.pilot.missed
     if best:
         run.pilot = copy.copy(best.pilot)
-        run.pilot.job, run.pilot.missed = (
-            replace(best.pilot.job, transport=run.transport),
-            run.missed,
-        )
+        run.pilot.job = replace(best.pilot.job, transport=run.transport)
+        run.pilot.missed = run.missed
     return run

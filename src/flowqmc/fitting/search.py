@@ -166,7 +166,7 @@ class ModeSearch:
         images = self.density.permuted(best.gaussian.centre[None], orders)
         is_high = self.density.log_prob(images) > best.height - 15
         orders = orders[is_high & ~_is_near(images, best)]
-        while len(orders) and latest and best.is_regular and len(self.peaks) < MAX_COMPONENTS:
+        while len(orders) and latest and len(self.peaks) < MAX_COMPONENTS:
             centres, count = np.array([peak.gaussian.centre for peak in latest]), len(self.peaks)
             images = self._evaluated(self.density.permuted(centres, orders))
             self.ascend_from(images, MAX_COMPONENTS)
