@@ -79,8 +79,7 @@ class Landscape:
 
     def around(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Points a few to many widths from the best peaks, or as far as those are apart."""
-        masses = np.nan_to_num([peak.log_mass for peak in self.peaks], nan=-np.inf)
-        best = self._plain_metric.take(np.flatnonzero(masses >= masses.max() - 10))
+        best = self._plain_metric.take(np.flatnonzero(self._is_notable))
         centres = np.array([gaussian.centre for gaussian in best.components])
         own, a, b = rng.integers(len(best), size=(3, count))
         # The widest peaks fill most of each level set, and so have the most room to hide another.
@@ -94,6 +93,16 @@ class Landscape:
         points = centres[own] + noise + (centres[a] - centres[b]) * leaps[:, None]
         reflected = np.abs((points + 1) % 2 - 1).clip(1e-300, 1 - 1e-16)
         return self._box.unconstrain(np.where(self._box.intervals, reflected, points))
+
+    @property
+    def notable_share(self) -> float:
+        """The share of the peaks whose mass is near that of the best."""
+        return float(self._is_notable.mean())
+
+    @cached_property
+    def _is_notable(self) -> np.ndarray:
+        masses = np.nan_to_num([peak.log_mass for peak in self.peaks], nan=-np.inf)
+        return masses >= masses.max() - 10
 
     @cached_property
     def _box(self) -> UnitBox:

@@ -187,13 +187,16 @@ class ModeSearch:
         self.starting_points += fresh
         highest = Draws.joined([self.highest_starts, starts])
         self.highest_starts = highest.take(np.argsort(-highest.log_density, kind="stable")[:512])
+        # Where most peaks are low, the density is rugged, and a higher one is seldom close by.
+        nearby = int(2 * size / 5 * max(self._landscape.notable_share, 0.25)) if self.peaks else 0
         if self.peaks:
-            starts = Draws.joined([starts, self._evaluated(self._offspring(2 * size // 5))])
+            offspring = self._offspring(size - fresh - nearby)
+            starts = Draws.joined([starts, self._evaluated(offspring)])
         family = Draws.joined([self.parents, starts])
         self.parents = family.take(self._most_surprising(family)[: size // 16 + self.density.dim])
         if self.peaks:
             starts = Draws.joined(
-                [starts, self._evaluated(self._landscape.around(2 * size // 5, self._rng))]
+                [starts, self._evaluated(self._landscape.around(nearby, self._rng))]
             )
         ranked = starts.take(self._most_surprising(starts))
         calls = 1 if self.density.differentiable else self.density.dim + 1
@@ -223,12 +226,14 @@ class ModeSearch:
         a, b, c = self.parents.points[self._rng.integers(len(self.parents), size=(3, count))]
         offspring = a + self._rng.uniform(0.1, 0.7, (count, 1)) * (b - c)
         # Modes often agree in most parameters, and differ in one such as a period or a time.
-        best = max(self.peaks, key=lambda peak: peak.log_mass).gaussian.centre
-        inherited = self._rng.random(a.shape) < self._rng.uniform(-0.5, 0.8, (count, 1))
-        fresh, centres = self.scatter(count, self._rng), [p.gaussian.centre for p in self.peaks]
+        peaks = sorted(self.peaks, key=lambda peak: -peak.log_mass)
+        centres = np.array([peak.gaussian.centre for peak in peaks])
+        donors = centres[(len(peaks) ** self._rng.random(count)).astype(int) - 1]
+        inherited = self._rng.random(a.shape) < self._rng.uniform(-0.5, 2.0, (count, 1))
+        fresh = self.scatter(count, self._rng)
         differences = np.std(centres, axis=0) / (fresh.std(axis=0) + 1e-300)
-        redrawn = self._rng.random(a.shape) < np.clip(differences**2, 0.2 / len(best), 0.7)
-        return np.where(redrawn, fresh, np.where(inherited, best, offspring))
+        redrawn = self._rng.random(a.shape) < np.clip(differences**2, 0.2 / self.density.dim, 0.7)
+        return np.where(redrawn, fresh, np.where(inherited, donors, offspring))
 
     def _on_known_peak(self, draws: Draws) -> np.ndarray:
         if not (self.peaks and len(draws)):
