@@ -228,8 +228,11 @@ class ModeSearch:
         # Modes often agree in most parameters, and differ in one such as a period or a time.
         peaks = sorted(self.peaks, key=lambda peak: -peak.log_mass)
         centres = np.array([peak.gaussian.centre for peak in peaks])
-        donors = centres[(len(peaks) ** self._rng.random(count)).astype(int) - 1]
-        inherited = self._rng.random(a.shape) < self._rng.uniform(-0.5, 2.0, (count, 1))
+        # On a rugged density the parents drift far out, and the peaks themselves breed better.
+        ruggedness = 1 - self._landscape.notable_share
+        donors = centres[(len(peaks) ** (ruggedness * self._rng.random(count))).astype(int) - 1]
+        shares = self._rng.uniform(-0.5, 0.8 + 1.2 * ruggedness, (count, 1))
+        inherited = self._rng.random(a.shape) < shares
         fresh = self.scatter(count, self._rng)
         differences = np.std(centres, axis=0) / (fresh.std(axis=0) + 1e-300)
         redrawn = self._rng.random(a.shape) < np.clip(differences**2, 0.2 / self.density.dim, 0.7)
