@@ -103,13 +103,15 @@ def test_a_folding_map_is_still_exact():
     assert result.diagnostics.folded_share == pytest.approx(math.tanh(edge / 2), abs=0.01)
 
 
-def test_the_papers_method(banana):
-    method = fq.Method.paper(training_steps=300, steps=8)
-    # Without widening, it takes this many points to reach the ends of the banana.
-    result = fq.integrate(banana, n=32768, samples=BANANA.draw(4000), method=method)
-    assert_within(result.mean, result.stderr, BANANA.mean, 5e-3)
+def test_the_papers_method():
+    """On a target with Gaussian tails, since nothing widens its base."""
+    problem, method = get_problem("mixture2"), fq.Method.paper(training_steps=300, steps=8)
+    target, options = fq.Target(problem.log_density, 2), {"n": 2048, "samples": problem.draw(4000)}
+    result = fq.integrate(target, method=method, **options)
+    assert_within(result.mean, result.stderr, problem.mean, 5e-3)
     assert_within(result.log_evidence, result.log_evidence_stderr, 0.0, 2e-3)
-    assert result.diagnostics.ess_share > 0.8
+    affine = fq.integrate(target, method=replace(method, flow=False), **options)
+    assert result.diagnostics.ess_share > 1.5 * affine.diagnostics.ess_share
 
 
 def test_a_tuned_flow_finds_the_bent_directions_and_evens_the_weights():
