@@ -177,8 +177,8 @@ def _focused(state: State, best: Candidate) -> State:
     after = offered(replace(state, cover=tilted), [settings])
     if after.settings is not settings:
         return state
-    empty, untried = Draws.empty(cover.density.dim), (_improved, *after.untried)
-    return replace(after, sightings=empty, untried=untried, is_audited=False)
+    untried = _improved, *after.untried
+    return replace(after, sightings=tilted.known, untried=untried, is_audited=False)
 
 
 def _heaviest(pilot: Run) -> Draws:

@@ -76,7 +76,12 @@ def with_rare_outputs(problem: Problem, cover: Cover, pilot: Run, rare: np.ndarr
     pool.sample(exploring(mixture), round_size(pool.density, mixture))
     was_cut = not all(part.searched for part in found)
     fit = Adapted(mixture, settled=cover.fit is not None and cover.fit.settled)
-    return replace(cover, pool=pool, fit=fit, has_loose_ends=was_cut)
+    # The searches may have hit a region that the fit then lost, and no chain could cross to it.
+    hits = np.vstack(
+        [Draws.joined([part.search.highest_starts, part.known]).points for part in found]
+    )
+    known = Draws(hits, pool.density.log_prob(hits), np.full(len(hits), -math.log(len(hits))))
+    return replace(cover, pool=pool, known=known, fit=fit, has_loose_ends=was_cut)
 
 
 def _cover_of(problem: Problem, tilted: Tilted, of_density: Cover) -> Cover | None:
