@@ -36,7 +36,7 @@ def test_a_second_peak_lengthens_the_search():
 @pytest.mark.parametrize("dim", [3, 8])
 def test_the_points_of_a_curved_ridge_are_not_counted_as_modes(dim):
     search = searched(density_of(lambda x: -50 * (jnp.linalg.norm(x - 1) - 2) ** 2, dim))
-    assert search.peaks
+    assert 0 < len(search.peaks) < 300  # though every order of a point's coordinates is as high
     assert not any(peak.is_regular for peak in search.peaks)
 
 

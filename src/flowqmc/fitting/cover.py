@@ -168,7 +168,8 @@ def _starts(cover: Cover) -> Iterator[tuple[Mixture, int]]:
         yield cover.earlier, 1
     if modes[0].on_wall:  # walls may part many regions, which no chain can leave
         yield chains([search.highest_starts, known], width=3 if len(modes) > 1 else 1), 2
-    yield gaussians_of(modes), 0
+    if modes[0].is_regular or len(modes) <= mixture_fit.MANY_COMPONENTS:  # or else they are a ridge
+        yield gaussians_of(modes), 0
     if known.effective_size > needed_size(pool.density.dim):
         yield clustered([known.resampled(min(len(known), 4096), pool.rng)], shapes), 1
     # The mode of a funnel lies far from its mass, and the prior's draws may be nearer.

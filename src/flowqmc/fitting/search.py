@@ -23,6 +23,7 @@ SEARCH_FACTORS = {"quick": 0.25, "normal": 1.0, "thorough": 8.0}
 _RUGGED_FACTOR = 20
 _ITERATIONS_PER_ASCENT = 25
 _MOST_DEAD_ENDS = 4  # among ascents that end together, before only converged ones are examined
+_MOST_IRREGULAR_IMAGES = 23  # the other orders of four parts
 _NEGLIGIBLE_LOG_MASS = -25.0  # by the optimiser's own rough curvature
 
 
@@ -166,10 +167,12 @@ class ModeSearch:
         images = self.density.permuted(best.gaussian.centre[None], orders)
         is_high = self.density.log_prob(images) > best.height - 15
         orders = orders[is_high & ~_is_near(images, best)]
-        while len(orders) and latest and len(self.peaks) < MAX_COMPONENTS:
+        # The points of a symmetric ridge, such as a shell, have images without end.
+        most = MAX_COMPONENTS if best.is_regular else len(self.peaks) + _MOST_IRREGULAR_IMAGES
+        while len(orders) and latest and len(self.peaks) < most:
             centres, count = np.array([peak.gaussian.centre for peak in latest]), len(self.peaks)
             images = self._evaluated(self.density.permuted(centres, orders))
-            self.ascend_from(images, MAX_COMPONENTS)
+            self.ascend_from(images, most - count)
             # Loose parameters can be swapped too, but the ascent from there ends somewhere else.
             latest = [
                 peak
