@@ -48,6 +48,18 @@ def test_a_ridge_is_one_mode_with_its_whole_share():
     )
 
 
+def test_the_points_of_a_ring_are_not_listed_as_so_many_modes():
+    centres = np.array([[-4.0, 0, 0], [4, 0, 0]])
+
+    def log_density(x):
+        return jnp.logaddexp(*log_normal(jnp.linalg.norm(x - centres, axis=1), 2, 0.1))
+
+    result = fq.integrate(fq.Target(log_density, 3), tol=3e-2)
+    assert 2 <= len(result.modes) <= len(result.transport.mixture)
+    left = sum(share for location, share in result.modes if location[0] < 0)
+    assert left == pytest.approx(0.5, abs=SIGMAS * 0.5 / math.sqrt(result.diagnostics.ess))
+
+
 def test_modes_have_their_locations_and_shares_also_after_saving(tmp_path):
     centre = np.array([7.0, -5.0])
     result = fq.integrate(fq.Target(lambda x: with_narrow_mode(x, centre), 2))

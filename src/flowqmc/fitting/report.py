@@ -34,7 +34,7 @@ def report_of(problem: Problem, cover: Cover, integrand: Integrand) -> FitReport
         is_settled = not _is_boundless(draws.thinned(4096))
         report = replace(report, mass_at_bounds=float(at_bounds), settled=is_settled)
     if cover.search.peaks and len(cover.modes) < density.budget.evaluations_left / 8:
-        modes = gaussians_of(cover.modes)
+        modes = gaussians_of(cover.distinct_modes)
         centres = density.evaluate(np.array([gaussian.centre for gaussian in modes.components]))
         points = integrand.points(centres, np.arange(len(modes)))
         report = replace(report, modes=modes, mode_points=points)
