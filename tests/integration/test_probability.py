@@ -1,6 +1,7 @@
 """The probabilities of rare events."""
 
 import math
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import flowqmc as fq
+from flowqmc.fitting import rare
 
 from .checks import assert_within, standard_normal
 
@@ -27,6 +29,20 @@ def test_two_regions_of_unequal_probability(dialect):
     result = fq.probability(dialect.target(standard_normal, 3), g)
     first, second = special.ndtr([-4.5, -4.7])
     assert_probability(result, first + second - first * second, 1e-2)
+
+
+def test_a_region_that_the_search_hit_and_the_fit_lost_is_regained(monkeypatch):
+    cover_of = rare._cover_of
+
+    def forgetful(*arguments):
+        cover = cover_of(*arguments)
+        centres = np.array([component.centre for component in cover.mixture.components])
+        kept = cover.mixture.take(np.flatnonzero(centres[:, 0] > 0))
+        return replace(cover, fit=cover.fit._replace(mixture=kept))
+
+    monkeypatch.setattr(rare, "_cover_of", forgetful)
+    result = fq.integrate(fq.Target(standard_normal, 5), lambda x: abs(x[0]) > 6.5, rtol=2e-2)
+    assert_probability(result, 2 * special.ndtr(-6.5), 2e-2)
 
 
 def test_an_event_of_twenty_regions():

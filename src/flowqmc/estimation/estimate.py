@@ -35,6 +35,7 @@ class Estimate:
     effective_size: float
     weight_tail: Tail
     output_tail: Tail
+    may_be_zero: np.ndarray | bool = False  # many terms cancel to within their scatter; not saved
 
     def with_errors_of(self, other: "Estimate") -> "Estimate":
         """This estimate, with the independent errors of `other` added, and with its spreads."""
@@ -95,9 +96,11 @@ def estimate(
     evidence, evidence_error = np.exp(log_evidence), math.hypot(_stderr(masses), weight_floor)
     if log_volume is not None:
         log_evidence, evidence_error = log_volume, 0.0
+    stderr = np.hypot(_stderr(shifts - masses[:, None] * shift), floor)
+    hits = np.where(unvaried, 0.0, sums.moments[0] / sums.peaks[0])
     return Estimate(
         mean=mean,
-        stderr=np.hypot(_stderr(shifts - masses[:, None] * shift), floor),
+        stderr=stderr,
         integral=np.where(mean == 0, 0.0, mean * evidence),
         integral_stderr=np.maximum(integral_error * evidence, _TINY * (integral_error > 0)),
         log_evidence=log_evidence,
@@ -106,13 +109,14 @@ def estimate(
         replicate_log_evidence=np.log(masses) + log_evidence,
         spread=spread,
         relative_integral_stderr=integral_error / np.abs(mean),
-        hits=np.where(unvaried, 0.0, sums.moments[0] / sums.peaks[0]),
+        hits=hits,
         precision=precision,
         effective_size=effective_size,
         weight_tail=weight_tail._replace(top_share=top_weight),
         output_tail=output_tail._replace(
             top_share=float(np.fmax.reduce(top_terms / spread, initial=0))
         ),
+        may_be_zero=(np.abs(mean) < 3 * stderr) & (hits > 100),
     )
 
 

@@ -63,9 +63,8 @@ class Goal:
                     estimate.stderr / np.abs(estimate.mean), estimate.relative_integral_stderr
                 )
                 # No relative error can be met for a true zero, so judge that against the spread.
-                is_zero = np.abs(estimate.mean) < 3 * estimate.stderr
                 against_spread = np.where(
-                    is_zero & (estimate.hits > 100), 10 * estimate.stderr / estimate.spread, np.inf
+                    estimate.may_be_zero, 10 * estimate.stderr / estimate.spread, np.inf
                 )
                 ratios = np.fmin(ratios, np.fmin(relative, against_spread) / self.rtol)
             rounding = estimate.stderr <= 4 * np.spacing(np.abs(estimate.mean))
