@@ -98,6 +98,18 @@ def test_mass_that_is_too_diffuse_for_a_peak_gets_a_wide_component():
     assert_mean_is(shares, 1e-5, 1e-7)
 
 
+def test_a_little_mass_far_away_is_not_lost_among_more_that_is_near():
+    """Only some of the missed places have their outputs evaluated."""
+    rng, far = np.random.default_rng(0), np.array([[1e5, 0, 0]])
+    wide = round_density([[0, 0, 0], PARTS[0][1], far[0]], [1.0, 0.7, 1.0], [1, SHOULDER, 1e-11])
+    pool = Pool(wide, rng)
+    pool.sample(exploring(round_mixture(*PARTS)), 2**14)
+    draws = Draws.joined([pool.draws, Draws(far, wide.log_prob(far), np.log([1e-11]))])
+    missed = MissedMass.of(unwidened(BULK), draws, Draws.empty(3), wide, the_point_itself(wide))
+    is_far = missed.outputs[:, 0] > 1e4
+    assert np.exp(missed.log_masses[is_far]).tolist() == [pytest.approx(1e-11, rel=1e-6)]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_an_exact_map_misses_nothing(density, seed):
     transport = unwidened(WHOLE)

@@ -33,6 +33,18 @@ def test_thinning_keeps_the_mass_and_the_mean(seed):
     assert thinned.weights @ thinned.points == pytest.approx(mean, abs=5 * stderr)
 
 
+@given(seeds)
+def test_thinning_by_leverage_keeps_a_light_point_that_decides_a_mean(seed):
+    outlier = Draws(np.array([[1e4]]), np.zeros(1), np.array([-15.0]))
+    draws = Draws.joined([shifted_normal(seed, 5000), outlier])
+    squares = draws.points[:, 0] ** 2
+    rows, log_scales = draws.thinning(200, 1 + squares)
+    terms = draws.weights[rows] * np.exp(log_scales) * squares[rows]
+    stderr = np.sqrt(np.sum(terms**2 * -np.expm1(-log_scales)))
+    assert stderr < 0.5
+    assert terms.sum() == pytest.approx(draws.weights @ squares, abs=5 * stderr)
+
+
 def test_draws_of_no_weight_have_no_effective_size():
     draws = shifted_normal(0, 10).times(-np.inf)
     assert (draws.effective_size, draws.log_mass, len(draws.thinned(5))) == (0, -np.inf, 0)

@@ -12,6 +12,7 @@ import numpy as np
 from flowqmc.estimation.estimate import Estimate
 from flowqmc.maps.draws import Draws
 from flowqmc.maps.transport import Reach, Transport
+from flowqmc.maps.unit_box import UnitBox
 from flowqmc.targets.batches import outputs_in_tasks
 from flowqmc.targets.density import Density, is_costly
 from flowqmc.targets.outputs import Integrand
@@ -49,9 +50,9 @@ class MissedMass:
         The `tops` of its modes stand for those too light to be among the draws. If one lies far
         away, it can still move a mean by many standard errors.
         """
-        draws = draws.thinned(16384)
-        reach, count = transport.reach(draws.points), len(draws)
-        log_usual, draws = usual_log_weight(draws, reach), Draws.joined([draws, tops])
+        bulk = draws.thinned(16384)
+        reach, count = transport.reach(bulk.points), len(bulk)
+        log_usual, draws = usual_log_weight(bulk, reach), Draws.joined([bulk, tops])
         log_factors = np.append(reach.log_factor, transport.reach(tops.points).log_factor)
         log_weights = draws.log_density + log_factors
         chances, excess = np.exp(draws.log_weights - log_weights), log_weights - log_usual
@@ -64,7 +65,8 @@ class MissedMass:
         if not len(order):
             return cls.none(integrand)
         most = min(32 if is_costly(density) else 512, max(2**21 // integrand.layout.size, 4))
-        rows, log_scales = draws.take(order).thinning(most)
+        leverage = _leverage(draws.points[order], bulk, density.unit_box)
+        rows, log_scales = draws.take(order).thinning(most, leverage)
         rows, evaluation = order[rows], density.evaluate(draws.points[order[rows]])
         log_sizes = draws.log_weights[rows] + log_scales
         log_masses = log_sizes + evaluation.log_density - draws.log_density[rows]
@@ -108,6 +110,15 @@ class MissedMass:
         with np.errstate(all="ignore"):
             unseen = np.clip((_UNSEEN_HITS / points - before) / (self.chances + 1e-300), 0, 1)
         return unseen * np.exp(np.minimum(self.log_masses - _log_unit(estimate), 200))
+
+
+def _leverage(points: np.ndarray, bulk: Draws, box: UnitBox) -> np.ndarray:
+    """Squared distances from the `bulk` in the user's coordinates, to guess where f is large."""
+    bulk = bulk.thinned(512)
+    x, usual = (box.constrain(u)[0].clip(-1e100, 1e100) for u in (points, bulk.points))
+    centre = bulk.weights @ usual
+    distances = np.abs(x - centre) / (bulk.weights @ np.abs(usual - centre) + 1e-100)
+    return 1 + distances.max(axis=1).clip(max=1e100) ** 2
 
 
 def _log_unit(estimate: Estimate) -> float:

@@ -65,13 +65,19 @@ class Draws:
         rows, log_scales = self.thinning(n)
         return Draws(self.points[rows], self.log_density[rows], self.log_weights[rows] + log_scales)
 
-    def thinning(self, n: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that `thinned` keeps, in order, and the logs of the factors on their weights."""
+    def thinning(self, n: int, leverage: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that `thinned` keeps, in order, and the logs of the factors on their weights.
+
+        With a positive `leverage` for each point, half are chosen by their weight times that.
+        """
         rows = np.flatnonzero(self.weights > 1e-14)
         if len(rows) <= n:
             return rows, np.zeros(len(rows))
         # Each point is kept at most once, with a chance that follows the root of its weight.
         chances = np.sqrt(self.weights[rows])
+        if leverage is not None:
+            moments = self.weights[rows] * leverage[rows]
+            chances = chances / chances.sum() + moments / moments.sum()
         for _ in range(4):
             chances = np.minimum(chances * n / chances.sum(), 1.0)
         kept = np.unique(systematic_resample(chances, int(chances.sum())))
