@@ -48,16 +48,16 @@ def test_a_ridge_is_one_mode_with_its_whole_share():
     )
 
 
-def test_the_points_of_a_ring_are_not_listed_as_so_many_modes():
+def test_each_of_two_shells_is_one_mode():
     centres = np.array([[-4.0, 0, 0], [4, 0, 0]])
 
     def log_density(x):
         return jnp.logaddexp(*log_normal(jnp.linalg.norm(x - centres, axis=1), 2, 0.1))
 
     result = fq.integrate(fq.Target(log_density, 3), tol=3e-2)
-    assert 2 <= len(result.modes) <= len(result.transport.mixture)
-    left = sum(share for location, share in result.modes if location[0] < 0)
-    assert left == pytest.approx(0.5, abs=SIGMAS * 0.5 / math.sqrt(result.diagnostics.ess))
+    assert sorted(np.sign(location[0]) for location, _ in result.modes) == [-1, 1]
+    stderr = 0.5 / math.sqrt(result.diagnostics.ess)
+    assert result.modes[0].share == pytest.approx(0.5, abs=SIGMAS * stderr)
 
 
 def test_modes_have_their_locations_and_shares_also_after_saving(tmp_path):

@@ -65,17 +65,6 @@ class Cover:
         return [p for p in peaks if p.log_mass >= peaks[0].log_mass + self.aims.log_negligible]
 
     @property
-    def distinct_modes(self) -> list[Peak]:
-        """The same, with one point for all those of a ridge that lie in one component."""
-        modes = self.modes
-        ridge = [peak for peak in modes if not peak.is_regular]
-        if self.fit is None or not ridge:
-            return modes
-        homes = self.mixture.most_responsible(np.array([peak.gaussian.centre for peak in ridge]))[0]
-        firsts = {id(ridge[row]) for row in np.unique(homes, return_index=True)[1]}
-        return [peak for peak in modes if peak.is_regular or id(peak) in firsts]
-
-    @property
     def searched(self) -> bool:
         """Whether the search went far enough to expect no more modes."""
         search, modes = self.search, self.modes

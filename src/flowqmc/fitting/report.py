@@ -12,6 +12,7 @@ from flowqmc.fitting.audit import audit, audit_size, defended, measured
 from flowqmc.fitting.cover import Cover, gaussians_of, searched
 from flowqmc.fitting.pool import Pool
 from flowqmc.fitting.problem import Problem
+from flowqmc.fitting.ridges import representatives
 from flowqmc.fitting.search import NoSupport
 from flowqmc.fitting.selection import Judge
 from flowqmc.fitting.widening import exploring, exploring_base
@@ -34,9 +35,9 @@ def report_of(problem: Problem, cover: Cover, integrand: Integrand) -> FitReport
         is_settled = not _is_boundless(draws.thinned(4096))
         report = replace(report, mass_at_bounds=float(at_bounds), settled=is_settled)
     if cover.search.peaks and len(cover.modes) < density.budget.evaluations_left / 8:
-        modes = gaussians_of(cover.distinct_modes)
+        modes = gaussians_of(cover.modes)
         centres = density.evaluate(np.array([gaussian.centre for gaussian in modes.components]))
-        points = integrand.points(centres, np.arange(len(modes)))
+        points = integrand.points(centres, representatives(cover.search.density, cover.modes))
         report = replace(report, modes=modes, mode_points=points)
     return report
 

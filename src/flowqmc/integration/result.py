@@ -112,7 +112,8 @@ class Result(Saveable):
     @property
     def modes(self) -> list[Mode]:
         """The modes that the search found and that hold any mass, the heaviest first."""
-        points, shares = self.transport.report.mode_points, self.mode_shares
+        points, labels = np.unique(self.transport.report.mode_points, axis=0, return_inverse=True)
+        shares = np.bincount(labels.ravel(), self.mode_shares, len(points))
         rows = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         return [Mode(self.point_layout.unflatten(points[i]), float(shares[i])) for i in rows]
 

@@ -77,7 +77,7 @@ class FitReport:
     Attributes:
         fingerprint: log densities at fixed points, which tell whether a target is that one.
         modes: Laplace's approximation at each mode that may hold any mass.
-        mode_points: their centres as results report points, in flat rows.
+        mode_points: their centres as results report points, in flat rows; the same along a ridge.
         smallest_basin: the least share of the starting points' distribution that they should hit.
         searched: whether the budget let the search and the audit go far enough.
         settled: whether the fit came to rest, with no more mass turning up.
