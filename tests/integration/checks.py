@@ -25,7 +25,12 @@ def standard_normal(x):
 
 def plain(function):
     """`function` as NumPy code that JAX cannot trace."""
-    return lambda point: function(jax.tree.map(np.asarray, point))
+
+    def untraceable(point):
+        is_array = isinstance(point, np.ndarray)
+        return function(point if is_array else jax.tree.map(np.asarray, point))
+
+    return untraceable
 
 
 class Counted:

@@ -37,6 +37,13 @@ def test_points_stay_strictly_inside_however_far_out(u):
     assert np.all(((BOX.lower < x) & (x < BOX.upper))[BOX.free])
 
 
+@given(coordinates(1e3))
+def test_numpy_and_jax_agree(u):
+    with np.errstate(over="ignore"):
+        for own, traced in zip(BOX.constrain(u), constrain(u), strict=True):
+            np.testing.assert_allclose(own, traced, rtol=1e-12, atol=1e-14)
+
+
 @given(coordinates(30))
 def test_gradients_are_finite(u):
     assert np.isfinite(jax.grad(lambda u: sum(part.sum() for part in constrain(u)))(u)).all()

@@ -1,11 +1,11 @@
 """The map from R^d onto a box whose sides may be infinite or of zero length."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr
+from jax.scipy import special as jax_special
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -50,7 +50,7 @@ class Box:
         """The (lower, upper) pairs, shaped (coordinates, 2)."""
         return np.column_stack([self.lower, self.upper])
 
-    @property
+    @cached_property
     def free(self) -> np.ndarray:
         """Which coordinates are not held fixed."""
         return self.lower < self.upper
@@ -72,34 +72,38 @@ class Box:
             near = (x <= lower + 64 * (first - lower)) | (x >= upper - 64 * (upper - last))
         return np.any(near | (np.abs(x) > 1e300), axis=-1)
 
-    def constrain(self, u: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Points (..., coordinates) strictly inside the box, and the log Jacobian at `u`."""
-        interval, half_line, edge, width = self._sides()
+    def constrain(self, u: Any) -> tuple[Any, Any]:
+        """Points (..., coordinates) strictly inside the box, and the log Jacobian at `u`.
+
+        In NumPy or in JAX.
+        """
+        xp, normal = u.__array_namespace__(), special if isinstance(u, np.ndarray) else jax_special
+        interval, half_line, edge, width = self._sides
         lower, upper = self.lower[self.free], self.upper[self.free]
-        x, log_jacobian = u, jnp.zeros_like(u)
-        if half_line.any():
-            # Masking first keeps overflow in the unused branch out of the gradient.
-            log_distance = jnp.where(half_line, u, 0)
-            x = jnp.where(half_line, edge + width * jnp.exp(log_distance), x)
+        first, last = _nudge(lower, upper, u.dtype), _nudge(upper, lower, u.dtype)
+        rays, spans = np.flatnonzero(half_line), np.flatnonzero(interval)
+        parts, log_jacobian = [u], xp.zeros(u.shape[:-1], u.dtype)
+        if len(rays):
+            logs = _columns(u, rays)
+            parts.append((edge[rays] + width[rays] * xp.exp(logs)).clip(first[rays], last[rays]))
             # Once x overflows it stays put, and a Jacobian that kept growing would invent mass.
             top = float(np.log(np.finfo(u.dtype).max))
-            log_jacobian += jnp.minimum(log_distance, 2 * top - log_distance)
-        if interval.any():
+            log_jacobian += xp.minimum(logs, 2 * top - logs).sum(axis=-1)
+        if len(spans):
             # Measuring from the nearer end keeps full precision at both.
-            side = jnp.where(u > 0, -1, 1)
-            nearer = jnp.where(u > 0, np.where(interval, upper, 0), edge)
-            x = jnp.where(interval, nearer + side * width * ndtr(side * u), x)
-            log_slope = np.log(np.abs(width)) - u**2 / 2 - LOG_ROOT_TWO_PI
-            log_jacobian += jnp.where(interval, log_slope, 0)
-        if half_line.any() or interval.any():
-            x = jnp.clip(x, _nudge(lower, upper, u.dtype), _nudge(upper, lower, u.dtype))
-        if not self.free.all():
-            x = jnp.where(self.free, x[..., np.maximum(np.cumsum(self.free) - 1, 0)], self.lower)
-        return x, log_jacobian.sum(axis=-1)
+            probits, widths = _columns(u, spans), width[spans]
+            side = 1 - 2 * (probits > 0).astype(u.dtype)
+            nearer = xp.where(probits > 0, upper[spans], lower[spans])
+            inside = nearer + side * widths * normal.ndtr(side * probits)
+            parts.append(inside.clip(first[spans], last[spans]))
+            log_jacobian += (np.log(widths) - LOG_ROOT_TWO_PI - probits * probits / 2).sum(axis=-1)
+        if len(fixed := self.lower[~self.free]):
+            parts.append(xp.broadcast_to(fixed, (*u.shape[:-1], len(fixed))))
+        return _columns(xp.concatenate(parts, axis=-1), self._sources), log_jacobian
 
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
         """The inverse of `constrain`; a point on a face goes to a large finite value."""
-        interval, half_line, edge, width = self._sides()
+        interval, half_line, edge, width = self._sides
         u = np.array(x, dtype=float)[..., self.free]
         log_distance = np.log(np.maximum((u - edge) / width, np.finfo(float).tiny))
         below, above = (u - edge)[..., interval], (self.upper[self.free] - u)[..., interval]
@@ -109,6 +113,16 @@ class Box:
         u[..., interval] = np.where(below < above, depth, -depth)
         return u
 
+    @cached_property
+    def _sources(self) -> np.ndarray:
+        """Where each coordinate lies among all the free ones, half-lines, intervals, fixed ones."""
+        free, (interval, half_line, *_) = np.flatnonzero(self.free), self._sides
+        moved = np.concatenate([free[half_line], free[interval], np.flatnonzero(~self.free)])
+        sources = np.cumsum(self.free) - 1
+        sources[moved] = self.dim + np.arange(len(moved))
+        return sources
+
+    @cached_property
     def _sides(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Per free coordinate: its kind, a finite edge, and the signed unit from that edge."""
         lower, upper = self.lower[self.free], self.upper[self.free]
@@ -116,6 +130,13 @@ class Box:
         edge = np.where(below, lower, np.where(above, upper, 0.0))
         width = np.where(below & above, upper - lower, np.where(above, -1.0, 1.0))
         return below & above, below ^ above, edge, width
+
+
+def _columns(x: Any, index: np.ndarray) -> Any:
+    """By a slice where that will do, since a gather takes far longer to compile."""
+    if len(index) and np.all(np.diff(index) == 1):
+        return x[..., index[0] : index[-1] + 1]
+    return x.take(index, axis=-1, mode="clip")
 
 
 def _nudge(edge: np.ndarray, other: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -13,6 +13,7 @@ from scipy import special
 
 from flowqmc.execution.chunks import chunk_size, in_chunks
 from flowqmc.execution.compiling import jit
+from flowqmc.maps.box import Box
 from flowqmc.targets.parameters import Space
 
 _SECONDS_PER_COORDINATE = 1e-8
@@ -48,6 +49,12 @@ class Support:
         """The user's view of points (n, dim), and their log factors."""
         if self._is_identity:
             return u, np.zeros(len(u))
+        if self._box is not None:  # nothing to compile, and small batches are far quicker
+            with np.errstate(all="ignore"):
+                turned, log_factor = self._turned(u, cuts)
+                x, log_jacobian = self._box.constrain(turned)
+            x = np.ascontiguousarray(x)
+            return self.space.split(x) if self.space.named else x, log_factor + log_jacobian
         chunk = chunk_size(self.space.dim, _SECONDS_PER_TRANSFORM * self.space.dim)
         values, log_factor = in_chunks(lambda rows: self._constrain_batch(rows, cuts), u, chunk)
         if self.space.named:  # JAX sorts the keys
@@ -56,11 +63,9 @@ class Support:
 
     def constrain_one(self, u: jax.Array, cuts: Any) -> tuple[Any, jax.Array]:
         """The same for one point, in JAX."""
-        turned = self.move_cuts(u, cuts)
+        turned, log_jacobian = self._turned(u, cuts)
         value, log_factor = self.space.constrain(turned)
-        if self.periodic:
-            log_factor += ((turned - u) * (turned + u)).sum() / 2
-        return value, log_factor
+        return value, log_factor + log_jacobian
 
     def pull_back(self, u: np.ndarray, cuts: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """The gradients on R^dim of the log factor plus a function of the user's view.
@@ -83,6 +88,18 @@ class Support:
         source = np.arange(self.space.dim)
         source[index] = self.space.dim + np.arange(len(index))
         return xp.concatenate([u, turned], axis=-1)[..., source]
+
+    def _turned(self, u: Any, cuts: Any) -> tuple[Any, Any]:
+        """`move_cuts`, and the log of its Jacobian."""
+        turned = self.move_cuts(u, cuts)
+        return turned, ((turned - u) * (turned + u)).sum(axis=-1) / 2 if self.periodic else 0.0
+
+    @cached_property
+    def _box(self) -> Box | None:
+        """The whole support, if it is a box and no prior needs JAX."""
+        parameters = self.space.parameters.values()
+        is_plain = all(p.transform is None and p.log_prior is None for p in parameters)
+        return Box(*self.space.bounds.T) if is_plain else None
 
     @cached_property
     def _is_identity(self) -> bool:
