@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -14,6 +15,11 @@ def pytest_configure(config):
     """Workers inherit one BLAS thread each: more would only spin on each other's cores."""
     if config.getoption("numprocesses", None):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the many objects that the imports have made."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

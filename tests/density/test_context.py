@@ -84,6 +84,7 @@ def gaussian_for(y, x):
     return fit.gaussian, fit.inputs[: len(y)]
 
 
+@pytest.mark.slow
 def test_a_gaussian_that_would_straddle_two_modes_is_left_out():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(2000, 1))
@@ -92,6 +93,7 @@ def test_a_gaussian_that_would_straddle_two_modes_is_left_out():
         assert (np.ptp(gaussian.predict(inputs[:9])[1]) > 0) == used
 
 
+@pytest.mark.slow
 def test_many_weak_columns_go_through_a_bottleneck():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1500, 40))
@@ -100,6 +102,7 @@ def test_many_weak_columns_go_through_a_bottleneck():
     assert np.std(gaussian.predict(inputs)[0] - signal) < 0.12  # a straight line leaves 0.3
 
 
+@pytest.mark.slow
 def test_long_data_get_an_embedding_by_default():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(1000, 1))
@@ -119,6 +122,7 @@ class Scaled(eqx.Module):
         return self.gain * self.projection(x)
 
 
+@pytest.mark.slow
 def test_an_embedding_compresses_long_data_and_is_trained_with_the_flow():
     rng = np.random.default_rng(0)
     template = 0.5 * np.sin(np.arange(400) / 7).reshape(2, 200)

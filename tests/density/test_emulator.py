@@ -66,6 +66,7 @@ def test_nor_is_a_prior_with_a_funnel_nor_a_handful_of_rows():
     assert Emulator.fit(y, rng.normal(y), rng) is None
 
 
+@pytest.mark.slow
 def test_emulation_brings_a_logistic_regression_close_to_its_exact_posterior():
     rng = np.random.default_rng(0)
     design, y = rng.normal(size=(40, 3)), rng.normal(size=(1500, 3))

@@ -39,6 +39,7 @@ def two_modes_log_prob(x):
     ],
     ids=lambda choice: next(iter(choice.values())),
 )
+@pytest.mark.slow
 def test_every_path_and_objective_learns_two_modes(choice):
     method = fq.DensityMethod(network=OwnNetwork(), weight_decay=0.0, **choice)
     x, log_q = fq.fit_density(TWO_MODES, method=method).sample(2048, with_log_prob=True)

@@ -112,6 +112,7 @@ def test_the_noise_has_unit_variance(base, kurtosis):
         assert moment.mean() == pytest.approx(exact, abs=4 * float(moment.std()) / 200)
 
 
+@pytest.mark.slow
 def test_the_residual_network_learns_the_field_of_a_gaussian_and_stays_bounded():
     sd, t = 0.3, 0.5
     x = np.random.default_rng(0).normal(0, sd, (4000, 1))

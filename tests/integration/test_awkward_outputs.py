@@ -55,6 +55,7 @@ def test_complex_outputs_of_jax_code_are_refused(normal):
         fq.integrate(normal, lambda x: {"wave": 1j * x[0]})
 
 
+@pytest.mark.slow
 def test_300_000_outputs_take_memory_in_proportion(dialect):
     slopes = np.linspace(1, 2, 300_000)
     target, f = fq.Target(standard_normal, 1), dialect.wrap(lambda x: slopes * x[0] ** 2)

@@ -124,6 +124,7 @@ def test_equal_bounds_hold_a_parameter_fixed(dialect):
 
 
 @pytest.mark.parametrize("concentration", [1.0, 50.0])
+@pytest.mark.slow
 def test_an_angle_costs_the_same_wherever_the_cut_lies(dialect, concentration):
     xp, costs = dialect.xp, []
     log_evidence = math.log(2 * math.pi * special.i0(concentration))
@@ -223,6 +224,7 @@ NO_MEAN = {
 
 
 @pytest.mark.parametrize("name", NO_MEAN)
+@pytest.mark.slow
 def test_an_integrand_with_no_mean_is_unreliable(dialect, name):
     log_density, f, log_evidence = NO_MEAN[name]
     target, f = dialect.target(log_density(dialect.xp), 1), f(dialect.xp)

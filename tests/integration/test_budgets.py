@@ -184,6 +184,7 @@ def test_ctrl_c_returns_the_work_done(share, vectorized):
     assert result.reliable or share < 0.5  # by then a map has been tried and audited
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_integrand_returns_the_work_done():
     calls = calls_of_the_fit(has_integrand=True)[1] + 6000
     density, f = Counted(skewed), Counted(lambda x: x, interrupt_at=calls)

@@ -33,6 +33,7 @@ def decay_by_quadrature():
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("tol", [1e-2, 1e-3])
+@pytest.mark.slow
 def test_a_background_that_may_be_zero(decay_by_quadrature, tol, seed):
     bounds = [(15, 90), (0.7, 9.7), (0, np.inf)]
     target = fq.Target(decay_log_density, bounds=bounds, vectorized=True)

@@ -114,6 +114,7 @@ def test_the_papers_method():
     assert result.diagnostics.ess_share > 1.5 * affine.diagnostics.ess_share
 
 
+@pytest.mark.slow
 def test_a_tuned_flow_finds_the_bent_directions_and_evens_the_weights():
     def log_density(x):
         return standard_normal(x[:3]) + BANANA.log_density(x[3:])
@@ -130,6 +131,7 @@ def test_a_tuned_flow_finds_the_bent_directions_and_evens_the_weights():
     assert flowing.diagnostics.ess_share > 0.85
 
 
+@pytest.mark.slow
 def test_a_flow_is_fitted_without_gradients_and_within_the_limit():
     def log_density(x):
         return log_normal(x[:, 0]) + log_normal(x[:, 1], 0.3 * x[:, 0] ** 2 - 1, 0.5**0.5)

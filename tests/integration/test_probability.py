@@ -45,6 +45,7 @@ def test_a_region_that_the_search_hit_and_the_fit_lost_is_regained(monkeypatch):
     assert_probability(result, 2 * special.ndtr(-6.5), 2e-2)
 
 
+@pytest.mark.slow
 def test_an_event_of_twenty_regions():
     target, level = fq.Target(standard_normal, 20), 5.33
     result = fq.integrate(target, lambda x: x.max() > level, rtol=2e-2)

@@ -89,6 +89,7 @@ def test_a_seed_fixes_the_result(dialect):
     assert first.log_evidence != other.log_evidence
 
 
+@pytest.mark.slow
 def test_intervals_cover_95_percent_of_the_time(target, unaudited):
     transport = fq.integrate(target).transport
     covered = []
@@ -172,6 +173,7 @@ def test_a_result_prints_as_a_table(result):
 
 
 @pytest.mark.parametrize("other_seed", [0, 1000], ids=["shared seed", "own seeds"])
+@pytest.mark.slow
 def test_the_error_of_a_bayes_factor_is_its_true_scatter(other_seed, unaudited):
     method = fq.Method(points="random")
     a, b = (fq.Target(lambda x, s=s: standard_normal(x / s), 1) for s in (1.0, 1.05))

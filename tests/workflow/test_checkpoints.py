@@ -61,6 +61,7 @@ def counted(path, crash_at=None, **options):
         return None, len(calls)
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_it_writes_resumes_from_the_last_good_file(unbroken, path):
     command = [sys.executable, "-c", KILLED_WHILE_WRITING, path, str(unbroken.n_evaluations // 8)]
     assert subprocess.run(command, cwd=Path(__file__).parent).returncode == -signal.SIGKILL
@@ -129,6 +130,7 @@ def test_the_integrand_of_a_plain_integral_is_not_called_twice(path):
     assert len(calls) < needed + 600 + ALLOWANCE + needed / 20
 
 
+@pytest.mark.slow
 def test_a_flow_is_not_trained_twice(path, monkeypatch):
     method = fq.Method(flow=True, charts=1, steps=2, training_steps=20, tuning_steps=0)
     options = {"method": method, "checkpoint": path}

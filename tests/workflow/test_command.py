@@ -120,6 +120,7 @@ def test_a_fault_in_the_model_gets_its_traceback():
     assert "Raised at the point" in printed
 
 
+@pytest.mark.slow
 def test_a_conditional_fit_keeps_its_columns_and_bounds():
     rng = np.random.default_rng(0)
     x = rng.normal(size=1000)

@@ -28,8 +28,11 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-PAGES = ["../README.md", "integration.md", "models.md", "saving.md", "parallel.md"]
-PAGES += ["density-estimation.md", "simulation-based-inference.md"]
+PAGES = ["../README.md", "integration.md", "models.md", "saving.md"]
+PAGES += [
+    pytest.param(page, marks=pytest.mark.slow)
+    for page in ("parallel.md", "density-estimation.md", "simulation-based-inference.md")
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -84,6 +84,7 @@ def rewrite(path, change):
     path.write_bytes(safetensors.numpy.save(arrays, {"flowqmc": json.dumps(document)}))
 
 
+@pytest.mark.slow
 def test_every_kind_gives_the_same_outputs_in_another_process(tmp_path):
     objects = samples.fitted()
     samples.save(objects, tmp_path)

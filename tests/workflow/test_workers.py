@@ -131,6 +131,7 @@ def test_a_worker_without_our_files_is_sent_the_data(monkeypatch):
     assert 1 <= sum(size > data.nbytes for size in sizes) <= 4
 
 
+@pytest.mark.slow
 def test_dask_survives_the_death_of_a_worker(unbroken, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     distributed = pytest.importorskip("distributed")
