@@ -1,18 +1,16 @@
 """Reading NumPyro and SciPy distributions as parameters."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property, partial
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 
-from flowqmc.execution.compiling import jit
-from flowqmc.execution.precision import float64
 from flowqmc.maps.box import Box
-from flowqmc.targets.parameters import PRIOR_CHUNK, Parameter, Space
+from flowqmc.targets.numpyro_sampler import NumPyroSampler
+from flowqmc.targets.parameters import Parameter, Space
 
 
 def space_of(priors: Mapping[str, Any]) -> Space:
@@ -84,7 +82,7 @@ def _from_numpyro(name: str, prior: Any) -> Parameter:
     while hasattr(core, "base_dist"):
         core = core.base_dist
     has_sampler = type(core).sample not in (Distribution.sample, ImproperUniform.sample)
-    sample = _Sampler(prior) if has_sampler else None
+    sample = NumPyroSampler(prior) if has_sampler else None
     with jax.enable_x64(True):
         support = prior.support
     return supported_on(name, support, prior.shape(), log_prior=prior.log_prob, sample=sample)
@@ -101,49 +99,6 @@ def _in_float64(prior: Any) -> Any:
             with jax.enable_x64(True):
                 vars(prior)[name] = jax.device_put(np.asarray(value, float))
     return prior
-
-
-class _Sampler:
-    """Draws from a NumPyro distribution in blocks, as every new size would be compiled anew."""
-
-    def __init__(self, prior: Any) -> None:
-        self._prior = prior
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._prior,)
-
-    def __call__(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        seeds = rng.integers(2**63, size=-(-n // PRIOR_CHUNK))
-        with float64():
-            return np.concatenate([self._block(seed) for seed in seeds])[:n]
-
-    @cached_property
-    def _block(self) -> Callable[[int], jax.Array]:
-        # NumPyro's own classes are whole as pytrees, so each family needs just one program.
-        if all(type(part).__module__.startswith("numpyro.") for part in _parts(self._prior)):
-            return partial(_shared_block(), self._prior)
-        return jit(partial(_block, self._prior), rarely_run=True)
-
-
-def _block(prior: Any, seed: int) -> jax.Array:
-    return prior.sample(jax.random.key(seed), (PRIOR_CHUNK,))
-
-
-@cache
-def _shared_block() -> Callable[[Any, int], jax.Array]:
-    return jit(_block, rarely_run=True)
-
-
-def _parts(prior: Any) -> Iterator[Any]:
-    """A distribution, and the distributions and transforms that it is built from."""
-    from numpyro.distributions import Distribution
-    from numpyro.distributions.transforms import Transform
-
-    yield prior
-    for value in vars(prior).values():
-        for item in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(item, Distribution | Transform):
-                yield from _parts(item)
 
 
 def _from_scipy(name: str, prior: Any) -> Parameter:
