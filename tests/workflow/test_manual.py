@@ -37,7 +37,7 @@ PAGES += [
 
 @pytest.mark.parametrize("page", PAGES)
 def test_python(page, figures):
-    for extra in "arviz", "distributed", "pymc":
+    for extra in "arviz", "distributed", "pymc", "stanli":
         pytest.importorskip(extra)
     variables = {"__name__": "__main__"}
     for block in blocks(page, "python"):

@@ -42,7 +42,8 @@ def _search(text: str) -> Any:
 
 
 def integrate(
-    model: Annotated[Path, Argument(help="A Python file that defines a flowqmc.Target.")],
+    model: Annotated[Path, Argument(help="A Stan program, or Python that defines a Target.")],
+    data: Annotated[Path | None, _option("FILE", "A Stan program's data, in JSON.")] = None,
     target: Annotated[str | None, _option("NAME", "Which target, if it has several.")] = None,
     f: Annotated[
         str | None, _option("NAME", "Its function to average; by default, the point.", "--f")
@@ -84,7 +85,7 @@ def integrate(
     if plot is not None and plot.suffix.lower() not in _PLOT_FORMATS:
         raise typer.BadParameter(f"--plot must end in one of {', '.join(_PLOT_FORMATS)}")
     effort = _search(search)
-    check_outputs([output, plot], [model, transport, checkpoint, *(samples or ())], force)
+    check_outputs([output, plot], [model, data, transport, checkpoint, *(samples or ())], force)
 
     import flowqmc
     from flowqmc.integration.export import to_json
@@ -92,7 +93,7 @@ def integrate(
 
     # What the model prints must not get into the JSON.
     with redirect_stdout(sys.stderr), _executor(workers, scheduler) as executor:
-        variables = run_model_file(model)
+        variables = run_model_file(model, data)
         chosen, method = target_in(variables, target, model), variables.get("method")
         if f is not None and not callable(variables.get(f)):
             raise ValueError(f"{model} defines no function named {f!r}")

@@ -1,4 +1,4 @@
-"""Running the user's Python file, to get the target that it defines."""
+"""Running the user's Python or Stan file, to get the target that it defines."""
 
 import runpy
 import sys
@@ -9,12 +9,20 @@ MODULE_NAME = "__flowqmc_model__"
 """Not "__main__", so guarded code is skipped; and not importable, so workers get it by value."""
 
 
-def run_model_file(path: Path) -> dict[str, Any]:
-    """The file's variables. It can import the modules beside it, as a script can."""
+def run_model_file(path: Path, data: Path | None) -> dict[str, Any]:
+    """The file's variables. Python code can import the modules beside it, as a script can."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
+    if path.suffix.lower() == ".stan":
+        from flowqmc.targets.target import Target
+
+        return {"target": Target.from_stan(path, data)}
     if path.suffix.lower() != ".py":
-        raise ValueError(f"{path} is not a Python file; expected one that defines a Target")
+        raise ValueError(
+            f"{path} is not a Python file that defines a Target, nor a Stan program ending in .stan"
+        )
+    if data is not None:
+        raise ValueError(f"--data goes with a Stan program; {path} must read its own")
     sys.path.insert(0, str(path.resolve().parent))
     return runpy.run_path(str(path), run_name=MODULE_NAME)
 

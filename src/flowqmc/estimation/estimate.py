@@ -42,6 +42,11 @@ class Estimate:
         errors = {name: np.hypot(getattr(self, name), getattr(other, name)) for name in _ERRORS}
         return replace(self, spread=other.spread, **errors)
 
+    def without_evidence(self) -> "Estimate":
+        """This estimate, with NaN for all that depends on a constant factor of the density."""
+        names = "integral", "integral_stderr", "log_evidence", "replicate_log_evidence"
+        return replace(self, **{name: getattr(self, name) * math.nan for name in names})
+
     def without_error_bars(self) -> "Estimate":
         """This estimate, with errors that say that nothing is known."""
         return replace(self, **{name: getattr(self, name) + math.inf for name in _ERRORS})

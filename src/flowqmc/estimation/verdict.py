@@ -58,6 +58,7 @@ class Diagnostics:
         invalid_points: evaluations that gave NaN or +inf or raised, and were counted as zero.
         bounded_outputs: the outputs that never varied, whose `stderr` is a bound.
         history: the errors after each doubling.
+        evidence_notes: why the evidence is withheld, or which constants the model leaves out of it.
     """
 
     reasons: tuple[str, ...]
@@ -74,6 +75,7 @@ class Diagnostics:
     invalid_points: int
     bounded_outputs: tuple[str, ...]
     history: tuple[Level, ...]
+    evidence_notes: tuple[str, ...]
 
 
 def diagnose(run: Run, history: list[Level], goal: Goal) -> Diagnostics:
@@ -94,6 +96,7 @@ def diagnose(run: Run, history: list[Level], goal: Goal) -> Diagnostics:
         invalid_points=run.density.invalid_count,
         bounded_outputs=tuple(layout.label(int(i)) for i in np.flatnonzero(estimate.hits == 0)),
         history=tuple(history),
+        evidence_notes=run.density.target.evidence.notes,
     )
 
 

@@ -269,8 +269,9 @@ def _result(
     shares = np.empty(0) if modes is None else np.exp(modes.log_masses)
     if modes is not None and integrand.log_volume is None:
         shares = mode_shares(modes, run.transport.mixture, run.draws)
+    estimate = run.estimate.without_error_bars() if has_collapsed(run) else run.estimate
     return Result(
-        estimate=run.estimate.without_error_bars() if has_collapsed(run) else run.estimate,
+        estimate=estimate if run.density.target.evidence.is_known else estimate.without_evidence(),
         layout=integrand.layout,
         diagnostics=diagnose(run, history, goal),
         stop_reason=stop_reason,

@@ -81,7 +81,7 @@ class Result(Saveable):
 
     @property
     def log_evidence(self) -> float:
-        """The log of the density's integral."""
+        """The log of the density's integral; NaN if `diagnostics.evidence_notes` withhold it."""
         return self.estimate.log_evidence
 
     @property
@@ -212,7 +212,7 @@ class Result(Saveable):
 
     def _shaped_mean(self, flat: np.ndarray) -> Any:
         # Over an infinite volume a constant density has integrals, but no means.
-        return self.layout.unflatten(flat if self.log_evidence < math.inf else flat * math.nan)
+        return self.layout.unflatten(flat * math.nan if self.log_evidence == math.inf else flat)
 
     def _t_quantile(self, level: float) -> float:
         if not 0 < level < 1:
@@ -244,6 +244,9 @@ def bayes_factor(a: Result, b: Result) -> BayesFactor:
     Runs with one seed share their randomizations, so their errors are correlated. That is measured
     from the replicates in pairs.
     """
+    for result in a, b:
+        if math.isnan(result.log_evidence):
+            raise ValueError(" ".join(result.diagnostics.evidence_notes) or "an evidence is NaN")
     variance = a.log_evidence_stderr**2 + b.log_evidence_stderr**2
     if a.seed == b.seed:
         first, second = (np.exp(r.replicate_log_evidence - r.log_evidence) for r in (a, b))

@@ -27,7 +27,9 @@ def table(result: "Result") -> list[tuple[str, ...]]:
         rows.append((result.layout.label(i), significant(values[i], errors[i]), error, spread))
     if size > _MOST_ROWS:
         rows.append((f"({size - _MOST_ROWS:,} more)", "", "", ""))
-    if not plain:
+    if math.isnan(result.log_evidence):
+        rows.append(("log evidence", "withheld", "", ""))
+    elif not plain:
         error = result.log_evidence_stderr
         rows.append(("log evidence", significant(result.log_evidence, error), f"{error:.1e}", ""))
     return rows
@@ -46,7 +48,7 @@ def footnotes(result: "Result") -> list[str]:
     ]
     if d.invalid_points:
         notes.append(f"{d.invalid_points:,} evaluations gave no number and were counted as zero.")
-    return notes + list(d.reasons)
+    return [*notes, *d.reasons, *d.evidence_notes]
 
 
 def as_text(result: "Result") -> str:

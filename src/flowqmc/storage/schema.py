@@ -45,7 +45,8 @@ PARTS: Mapping[str, Part] = {
     "diagnostics": Part(
         "estimation.verdict.Diagnostics",
         "reasons n replicates ess ess_share pareto_k output_pareto_k folded_share "
-        "convergence_rate uncovered_mass smallest_basin invalid_points bounded_outputs history",
+        "convergence_rate uncovered_mass smallest_basin invalid_points bounded_outputs history "
+        "evidence_notes",
     ),
     "level": Part("estimation.verdict.Level", "n error log_evidence_error"),
     # Transports

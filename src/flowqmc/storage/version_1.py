@@ -91,7 +91,7 @@ _RENAMED: dict[str, Mapping[str, str]] = {
 # By part: the entries that version 1 did not have, with the nodes that its files get for them.
 # A node is as version 2 writes it, such as `_EMPTY_TUPLE` or {"float": "nan"}.
 _ADDED: dict[str, Mapping[str, Any]] = {
-    "diagnostics": {"smallest_basin": {"float": "nan"}},
+    "diagnostics": {"smallest_basin": {"float": "nan"}, "evidence_notes": _EMPTY_TUPLE},
     "fit_report": {"modes": None, "mode_points": _EMPTY_ARRAY, "smallest_basin": {"float": "nan"}},
     "result": {"mode_shares": _EMPTY_ARRAY},
     "transport": {"balanced": False},

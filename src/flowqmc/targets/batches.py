@@ -31,9 +31,11 @@ class _Task(NamedTuple):
     deadline: float = math.inf
 
 
-def evaluated_pieces(density: "Density", u: np.ndarray, gradient: bool) -> Iterator[Evaluation]:
+def evaluated_pieces(
+    density: "Density", model: Model, u: np.ndarray, gradient: bool
+) -> Iterator[Evaluation]:
     """The evaluations of consecutive pieces of `u`. Its rows do not affect each other."""
-    model, budget, cuts = density.model, density.budget, density.cuts
+    budget, cuts = density.budget, density.cuts
     step, work = ("gradient", _differentiate) if gradient else ("density", _evaluate)
     compiled = model.compiled_gradient if gradient else model.compiled
     function = model.user_gradient if gradient and not compiled else model.function

@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -99,6 +100,37 @@ class UserFunction(SentOnce):
             return _in_order(self.function(point))
         batch = jax.tree.map(lambda leaf: leaf[None], point)
         return rows_of(_in_order(self.function(batch)), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class NativeFunction(UserFunction):
+    """An adapter's `function(batch, deadline) -> Called`, around code that is already compiled.
+
+    Attributes:
+        cost: the modelled seconds of one point.
+        density_only: a quicker function that gives no outputs but the log density.
+    """
+
+    function: Callable[..., Any]
+    vectorized: bool = True
+    cost: float = _VECTORIZED_SECONDS
+    density_only: "NativeFunction | None" = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), cost=self.cost, density_only=self.density_only), (self.function,)
+
+    @property
+    def seconds(self) -> float:
+        return self.cost
+
+    def trace(self, batch: Any) -> None:
+        return None
+
+    def untraced(self) -> UserFunction:
+        return self
+
+    def call_plainly(self, batch: Any, deadline: float = math.inf) -> Called:
+        return self.function(batch, deadline)
 
 
 class _PlainCalls:

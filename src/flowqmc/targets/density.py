@@ -13,7 +13,7 @@ from flowqmc.execution import Runner
 from flowqmc.maps.unit_box import UnitBox
 from flowqmc.storage.journal import Journal
 from flowqmc.targets.batches import evaluated_pieces
-from flowqmc.targets.calls import UserFunction, describe, rows_of
+from flowqmc.targets.calls import NativeFunction, UserFunction, describe, rows_of
 from flowqmc.targets.gradient_check import check_gradient
 from flowqmc.targets.model import Evaluation, Model
 from flowqmc.targets.target import Target
@@ -71,7 +71,9 @@ class Density:
         probes = self.scatter(max(_PROBES.values()), np.random.default_rng(0))
         self.model: Model
         self.model, evaluation = target.model.examined(probes[:_EXAMINED_PROBES], self.cuts, target)
-        self._has_unchecked_gradient = self.model.user_gradient is not None
+        self._has_unchecked_gradient = not isinstance(
+            self.model.user_gradient, NativeFunction | None
+        )
         self.probes = probes[: _PROBES[is_costly(self)]]
         others = self.model.evaluate(self.probes[_EXAMINED_PROBES:], self.cuts)
         self.fingerprint = self._note(Evaluation.join([evaluation, others])).log_density
@@ -101,16 +103,17 @@ class Density:
 
     def evaluate(self, u: np.ndarray) -> Evaluation:
         """Everything that the model gives at points (n, dim)."""
-        return Evaluation.join(list(self._pieces(u)))
+        return Evaluation.join(list(self._pieces(self.model, u)))
 
     def log_prob(self, u: np.ndarray) -> np.ndarray:
         """Log densities at points (n, dim); -inf where the user's value is not a number."""
         # Piece by piece, since the derived quantities of them all may be large.
-        return np.concatenate([piece.log_density for piece in self._pieces(u)])
+        pieces = self._pieces(self.model.density_only, u)
+        return np.concatenate([piece.log_density for piece in pieces])
 
     def gradient(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log densities and their gradients, NaN where the density is zero; if `differentiable`."""
-        evaluation = Evaluation.join(list(self._pieces(u, gradient=True)))
+        evaluation = Evaluation.join(list(self._pieces(self.model, u, gradient=True)))
         return evaluation.log_density, evaluation.derived["gradient"]
 
     def scatter(self, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -202,10 +205,10 @@ class Density:
             f"Return -inf where the density is zero, give bounds{advice}"
         )
 
-    def _pieces(self, u: np.ndarray, gradient: bool = False) -> Iterator[Evaluation]:
+    def _pieces(self, model: Model, u: np.ndarray, gradient: bool = False) -> Iterator[Evaluation]:
         self.budget.require(len(u))
         try:
-            yield from map(self._note, evaluated_pieces(self, u, gradient))
+            yield from map(self._note, evaluated_pieces(self, model, u, gradient))
         except (OutOfBudget, Interrupted) as stop:
             self.budget.evaluations += stop.calls
             raise

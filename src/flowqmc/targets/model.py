@@ -12,7 +12,7 @@ import numpy as np
 from flowqmc.errors import DensityError
 from flowqmc.execution import SentOnce
 from flowqmc.targets.autodiff import Autodiff
-from flowqmc.targets.calls import Called, UserFunction, describe, rows_of
+from flowqmc.targets.calls import Called, NativeFunction, UserFunction, describe, rows_of
 from flowqmc.targets.examination import examine
 from flowqmc.targets.host_priors import HostPriors
 from flowqmc.targets.parameters import Space
@@ -119,6 +119,12 @@ class Model(SentOnce):
     def with_function(self, function: UserFunction) -> "Model":
         """The same model, with its function called in another way."""
         return replace(self, function=function)
+
+    @cached_property
+    def density_only(self) -> "Model":
+        """The quickest model to give the same log densities, though perhaps no other outputs."""
+        function = self.function.density_only if isinstance(self.function, NativeFunction) else None
+        return self if function is None else self.with_function(function)
 
     def evaluate(self, u: np.ndarray, cuts: np.ndarray, deadline: float = math.inf) -> Evaluation:
         """The density at points (n, dim)."""

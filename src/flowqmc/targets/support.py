@@ -72,7 +72,7 @@ class Support:
 
         `slopes` (n, elements) are that function's derivatives by each element of a point.
         """
-        if self._is_identity:
+        if self._box is not None and np.isinf(self._box.bounds).all():
             return slopes
         return in_chunks(
             lambda rows: self._pull_back_batch(*rows, cuts), (u, slopes), _GRADIENT_CHUNK

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from flowqmc.errors import needing_extra
 from flowqmc.maps.box import Box
-from flowqmc.targets.adapters.adapted import Adapted, Variables
+from flowqmc.targets.adapters.adapted import Adapted, Evidence, Variables
 from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.model import Model
 from flowqmc.targets.parameters import Space
@@ -46,6 +46,7 @@ class Target:
     """
 
     on_unit_cube = False
+    evidence = Evidence()
     variables: Variables | None = None  # where an adapter's variables differ from the parameters
 
     def __init__(
@@ -154,11 +155,27 @@ class Target:
         return cls._adapted(adapt(model), nan_is_zero)
 
     @classmethod
+    def from_stan(cls, model: Any, data: Any = None) -> "Target":
+        """The posterior of a Stan program, with the constants that `~` would drop.
+
+        A point is a dict of the parameters and the transformed parameters. As in Stan, the density
+        is zero wherever the program rejects a point.
+
+        Args:
+            model: the path of a .stan file, Stan code, or a `bridgestan.StanModel`.
+            data: a dict, or the path of a JSON file in CmdStan's format.
+        """
+        with needing_extra("stan"):
+            from flowqmc.targets.adapters.stan.target import adapt
+
+        return cls._adapted(adapt(model, data), nan_is_zero=True)
+
+    @classmethod
     def _adapted(cls, adapted: Adapted, nan_is_zero: bool) -> "Target":
         target = cls.__new__(cls)
-        function = UserFunction(adapted.function, written_in_jax=True)
-        target._set_up(adapted.space, (function, None), None, (), False, nan_is_zero)
-        target.variables = adapted.variables
+        calls = adapted.function, adapted.gradient
+        target._set_up(adapted.space, calls, None, (), False, nan_is_zero)
+        target.variables, target.evidence = adapted.variables, adapted.evidence
         return target
 
     @property

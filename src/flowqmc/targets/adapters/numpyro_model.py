@@ -16,6 +16,7 @@ from numpyro.infer.util import log_density
 from flowqmc.execution.compiling import jit
 from flowqmc.execution.precision import float64
 from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, Adapted, Batch, Variables, resampler
+from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.priors import supported_on
 
@@ -33,7 +34,7 @@ def adapt(model: Callable[[], Any]) -> Adapted:
     for name, parameter in parameters.items():
         parameters[name] = replace(parameter, sample=resampler(np.asarray(draws[name])))
     variables = Variables(shapes, joint.to_space) if joint.dependent else None
-    return Adapted(Space(parameters), joint, variables)
+    return Adapted(Space(parameters), UserFunction(joint, written_in_jax=True), variables)
 
 
 @dataclass(frozen=True)

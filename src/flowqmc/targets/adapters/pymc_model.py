@@ -20,6 +20,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from flowqmc.execution.precision import float64
 from flowqmc.maps.box import Box
 from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, Adapted, Batch, Variables, resampler
+from flowqmc.targets.calls import UserFunction
 from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.priors import discrete_error
 
@@ -52,7 +53,8 @@ def adapt(model: Any) -> Adapted:
         {name: tuple(map(int, shapes[name])) for name in names},
         lambda draws: _to_space(free, unconstrained, draws),
     )
-    return Adapted(Space(parameters), _Joint(_compiled(values, outputs), names, derived), variables)
+    joint = _Joint(_compiled(values, outputs), names, derived)
+    return Adapted(Space(parameters), UserFunction(joint, written_in_jax=True), variables)
 
 
 @dataclass(frozen=True)
