@@ -9,11 +9,13 @@ from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.goal import Goal
 from flowqmc.estimation.missed import MissedMass
 from flowqmc.fitting.audit import audit, defended, measured
+from flowqmc.fitting.laplace import Peak
 from flowqmc.fitting.pool import Pool
 from flowqmc.fitting.search import Effort, ModeSearch
 from flowqmc.fitting.selection import Judge
 from flowqmc.fitting.widening import exploring
 from flowqmc.maps.draws import Draws
+from flowqmc.maps.triangular import Triangular
 from flowqmc.targets.outputs import Integrand
 
 from .gaussians import assert_mean_is, density_of, round_density, round_mixture, unwidened
@@ -85,6 +87,27 @@ def test_a_thin_end_is_followed_in_any_direction(kind):
         masses.append(pool.draws.weights @ (pool.draws.points @ axes[:, 0] > far))
     # The farthest end stays out of reach, for which the error bar allows a factor of two.
     assert np.all(np.abs(np.log(masses / stats.norm.sf(far))) < np.log(2))
+
+
+def test_a_neck_is_followed_though_the_map_is_worse_elsewhere():
+    """The neck holds the highest peak. A bend at the other end draws the other chains away."""
+    dim, far, masses = 8, 3.4, []
+
+    def log_density(x):
+        log_precision = jnp.logaddexp(0, 8 * (x[0] - 3)) / 4
+        standard = (x[1:] - jnp.logaddexp(0, -4 * (x[0] + 1.5)) / 2) * jnp.exp(log_precision)
+        return (dim - 1) * log_precision - (x[0] ** 2 + standard @ standard) / 2
+
+    density, transport = density_of(log_density, dim), unwidened(round_mixture([np.zeros(dim)]))
+    top = 9.0 * np.eye(dim)[0]
+    peak = Peak(Triangular.affine(top, np.eye(dim)), density.log_prob(top[None])[0], False)
+    for seed in range(6):
+        pool = Pool(density, np.random.default_rng(seed))
+        pool.sample(transport, 2048)
+        particles = audit(pool, transport, Draws.empty(dim), 20_000, 1e-3, [peak])
+        measured(pool, transport, particles, 100)
+        masses.append(pool.draws.weights @ (pool.draws.points[:, 0] > far))
+    assert_mean_is(masses, stats.norm.sf(far), 0.15 * stats.norm.sf(far))
 
 
 def test_mass_that_is_too_diffuse_for_a_peak_gets_a_wide_component():

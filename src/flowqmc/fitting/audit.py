@@ -6,7 +6,7 @@ few rounds of importance sampling around them measure it; where those fail, thei
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -17,6 +17,7 @@ from flowqmc.fitting import mixture_fit
 from flowqmc.fitting.adaptation import round_size
 from flowqmc.fitting.chains import Chains
 from flowqmc.fitting.component_fit import covering, needed_size
+from flowqmc.fitting.laplace import Peak
 from flowqmc.fitting.pool import Pool
 from flowqmc.fitting.search import ModeSearch
 from flowqmc.fitting.triangular_fit import moment_gaussian
@@ -62,7 +63,12 @@ def audit_size(density: LogDensity, points: float) -> float:
 
 
 def audit(
-    pool: Pool, transport: Transport, sightings: Draws, evaluations: float, tolerance: float
+    pool: Pool,
+    transport: Transport,
+    sightings: Draws,
+    evaluations: float,
+    tolerance: float,
+    peaks: Sequence[Peak] = (),
 ) -> Draws:
     """Points of the pool's density to which `transport` would give unusually large weights.
 
@@ -72,6 +78,7 @@ def audit(
         sightings: points from elsewhere that may lie in such places.
         evaluations: about how many to spend.
         tolerance: a hundredth of this is the least mass that is looked for.
+        peaks: those that the search found.
     """
     density, draws, plain = pool.density, pool.draws.thinned(8192), transport.without_flows()
 
@@ -87,13 +94,21 @@ def audit(
         log_factor, rarity = plain.reach(points)
         return rarity + np.logaddexp(0, log_density + log_factor - log_usual)
 
+    def height(points: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+        """This goes down a neck that the map follows closely for a while, and then not at all."""
+        return log_density
+
     log_usual = usual_log_weight(draws, transport.reach(draws.points))
+    scores = [excess, remoteness]
+    if peaks:
+        top = max(peaks, key=lambda peak: peak.height).gaussian.centre[None]
+        scores += [height] * int(log_weights(top, density.log_prob(top))[0] > 1)
     levels = int(np.clip(math.log(tolerance / 100) / math.log(SURVIVING_SHARE), 3, 7))
     # Chains mix sooner in few dimensions, and many short ones take fewer batches than a few long.
     sweeps = int(np.clip(evaluations / (levels * 5 * 16), 1, min(3 + density.dim // 2, 12)))
     count = int(np.clip(evaluations / (levels * 5 * sweeps), 16, 256))
     found = []
-    for score in excess, remoteness:
+    for score in scores:
         found += _climbed(pool, draws, transport.mixture, score, count, levels, sweeps)
     sightings = sightings.take(log_weights(sightings.points, sightings.log_density) > 1)
     if len(sightings):

@@ -121,7 +121,7 @@ def _audited(state: State, best: Candidate) -> State:
         return replace(state, untried=())
     tolerance = float(np.clip(problem.goal.tightest * max(best.excess, 1), 1e-6, 1))
     size = audit_size(pool.density, 0 if state.untried else best.points)
-    particles = audit(pool, transport, state.sightings, size, tolerance)
+    particles = audit(pool, transport, state.sightings, size, tolerance, state.cover.search.peaks)
     harmful = max(best.points * tolerance, 10)
     patched = measured(pool, transport, particles, harmful) if len(particles) else None
     widened = defended(pool, transport, state.cover.search, size / 6)

@@ -76,7 +76,8 @@ def checked(
         _sample_modes(pool, report)
         if pool.draws.effective_size:
             evaluations = audit_size(pool.density, points)
-            particles = audit(pool, transport, cover.known, evaluations, goal.tightest)
+            peaks = cover.search.peaks
+            particles = audit(pool, transport, cover.known, evaluations, goal.tightest, peaks)
             if len(particles):
                 measured(pool, transport, particles, max(points * goal.tightest, 10))
             defended(pool, transport, cover.search, evaluations / 6)
