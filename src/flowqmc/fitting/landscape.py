@@ -87,7 +87,9 @@ class Landscape:
         widest = rng.choice(len(best), count, p=np.exp(best.log_masses))
         own = np.where(leaps, own, widest)
         noise = rng.normal(size=(count, self.density.dim))
-        noise *= np.exp(rng.uniform(math.log(1.3), math.log(9), (count, 1)))
+        # The radius grows with the root of the dimension by itself.
+        widest_scale = np.clip(22 / math.sqrt(self.density.dim), 3, 9)
+        noise *= np.exp(rng.uniform(math.log(1.3), math.log(widest_scale), (count, 1)))
         for index in np.unique(own):
             noise[own == index] = noise[own == index] @ best.components[index].factor.T
         points = centres[own] + noise + (centres[a] - centres[b]) * leaps[:, None]

@@ -198,9 +198,10 @@ class ModeSearch:
         family = Draws.joined([self.parents, starts])
         self.parents = family.take(self._most_surprising(family)[: size // 16 + self.density.dim])
         if self.peaks:
-            starts = Draws.joined(
-                [starts, self._evaluated(self._landscape.around(nearby, self._rng))]
-            )
+            # Seen from a peak, its neighbours fill an ever smaller angle as the dimension grows.
+            count = int(nearby * np.clip(self.density.dim / 4 - 0.5, 1, 4))
+            around = self._evaluated(self._landscape.around(count, self._rng))
+            starts = Draws.joined([starts, around])
         ranked = starts.take(self._most_surprising(starts))
         calls = 1 if self.density.differentiable else self.density.dim + 1
         ascents = max(size // (_ITERATIONS_PER_ASCENT * calls + 8 * self.density.dim), 2)
