@@ -31,13 +31,17 @@ def lost_mass(density: Density, tally: Tally, points: int, draws: Draws, earlier
         offsets = (draws.points[typical] - bad) / draws.points[typical].std(axis=0).clip(1e-300)
         nearest = int(np.argmin(np.einsum("ij,ij->i", offsets, offsets)))
         good, height = draws.points[typical][nearest], draws.log_density[typical][nearest]
+        # A poor map's point may lie decades away, so long distances are halved in their log.
+        distance = float(np.clip(np.abs(offsets[nearest]).max(), 1e-300, 1e300))
+        inner, outer = 0.0, math.asinh(distance)
         with density.budget.phase():
             for _ in range(_BISECTIONS):
-                middle = density.evaluate((good + bad)[None] / 2)
-                if middle.invalid[0]:
-                    bad = (good + bad) / 2
+                middle = (inner + outer) / 2
+                found = density.evaluate((good + math.sinh(middle) / distance * (bad - good))[None])
+                if found.invalid[0]:
+                    outer = middle
                 else:
-                    good, height = (good + bad) / 2, middle.log_density[0]
+                    inner, height = middle, found.log_density[0]
         mass *= math.exp(min(height - low, 0.0))
     if mass > _TOLERATED_MASS:
         raise density.invalid_error(tally.worst_invalid_point, density.invalid_count)
