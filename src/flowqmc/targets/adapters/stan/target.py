@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -27,10 +28,9 @@ def adapt(model: Any, data: Any) -> Adapted:
     stan = program.model
     if not stan.param_unc_num():
         raise ValueError("the Stan program has no parameters")
-    sizes = {name: own.size for name, own in _columns(stan.param_unc_names()).items()}
-    space = Space({name: Parameter((n,), Box.unbounded(n)) for name, n in sizes.items()})
     parameters, outputs = _columns(stan.param_names()), stan.param_names(include_tp=True)
     transformed = {name: own for name, own in _columns(outputs).items() if name not in parameters}
+    space = _space(stan, parameters)
 
     def native(evaluate: Callable[..., Values], label: Callable[..., Any], **more: Any) -> Any:
         return NativeFunction(_Batched(program, evaluate, label), cost=seconds, **more)
@@ -60,6 +60,23 @@ class _Batched:
         reason = self.program.rejection(u[0]) if np.isnan(log_density).all() else None
         failure = DensityError(f"Stan rejects the points tried: {reason}") if reason else None
         return Called({"log_density": log_density} | self.label(rows), len(u), failure)
+
+
+def _space(stan: Any, parameters: Columns) -> Space:
+    """The search starts closer to 0 in a log or a logit, where a solver could stall far out."""
+    u, own = np.linspace(0.1, 0.2, stan.param_unc_num()), {}
+    x = np.full(stan.param_num(), math.nan)
+    with suppress(RuntimeError):  # stanli checks the transformed parameters too
+        x = stan.param_constrain(u)
+    for name, columns in _columns(stan.param_unc_names()).items():
+        is_free = name in parameters and set(x[parameters[name]].flat) == set(u[columns].flat)
+        sample = None if is_free else partial(_near_zero, columns.size)
+        own[name] = Parameter((columns.size,), Box.unbounded(columns.size), sample=sample)
+    return Space(own)
+
+
+def _near_zero(size: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.normal(0, 2, (n, size))
 
 
 def _columns(names: list[str]) -> Columns:
