@@ -51,6 +51,7 @@ def test_a_peak_with_a_flat_top(dialect):
 
 
 @pytest.mark.parametrize("constant", [-1e6, 4e4])
+@pytest.mark.slow
 def test_an_added_constant_moves_the_log_evidence_and_nothing_else(dialect, constant):
     def skewed(x):
         return (2 * x - dialect.xp.exp(x)).sum()
@@ -245,6 +246,7 @@ IMPROPER = {
 
 
 @pytest.mark.parametrize("name", IMPROPER)
+@pytest.mark.slow
 def test_an_improper_density_is_unreliable(dialect, name):
     log_density, space = IMPROPER[name]
     target = dialect.target(log_density(dialect.xp), **space)

@@ -42,6 +42,7 @@ def test_a_background_that_may_be_zero(decay_by_quadrature, tol, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("upper", [np.inf, 30.0])
+@pytest.mark.slow
 def test_a_correlated_gaussian_that_a_bound_cuts(dialect, upper, seed):
     dim, distance = 5, 2.0
     covariance = 0.9 + 0.1 * np.eye(dim)

@@ -107,6 +107,7 @@ def test_a_second_call_compiles_nothing(name):
     assert not second
 
 
+@pytest.mark.slow
 def test_doubling_the_points_of_a_flow_compiles_nothing():
     target, f = TARGETS["density"](), jnp.sin
     method = fq.Method(flow=True, charts=1, training_steps=100, tuning_steps=0)

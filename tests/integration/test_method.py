@@ -80,6 +80,7 @@ def test_the_number_of_charts_follows_the_modes():
     ],
     ids=["straight, Heun", "diffusion, midpoint, residual", "RK4, own network"],
 )
+@pytest.mark.slow
 def test_a_barely_trained_flow_is_still_exact(banana, choice):
     method = fq.Method(
         steps=2, training_steps=5, tuning_steps=0, base="logistic", widening=2.0, points="lattice"

@@ -24,6 +24,7 @@ def test_a_half_space(dialect):
     assert_probability(fq.probability(target, g, stats.norm.isf(1e-7)), 1e-7, 1e-2)
 
 
+@pytest.mark.slow
 def test_two_regions_of_unequal_probability(dialect):
     g = dialect.wrap(lambda x: dialect.xp.maximum(x[0] - 4.5, -x[1] - 4.7))
     result = fq.probability(dialect.target(standard_normal, 3), g)

@@ -106,6 +106,7 @@ def test_intervals_cover_95_percent_of_the_time(target, unaudited):
     ("points", "rates"),
     [("sobol", (-3, -0.85)), ("lattice", (-6, -0.85)), ("random", (-0.7, -0.3))],
 )
+@pytest.mark.slow
 def test_the_rate_of_convergence(target, points, rates):
     method = fq.Method(points=points, base="logistic", widening=2.0)
     transport = fq.integrate(target, n=64, method=method).transport

@@ -36,6 +36,7 @@ def target():
     ],
     ids=["chains", "lists", "extra columns", "chains by name"],
 )
+@pytest.mark.slow
 def test_the_layout_of_draws_does_not_matter(target, samples):
     expected = fq.integrate(target, n=64, samples=DRAWS)
     result = fq.integrate(target, n=64, samples=samples)
@@ -57,6 +58,7 @@ POOR_DRAWS = {
 
 
 @pytest.mark.parametrize("name", POOR_DRAWS)
+@pytest.mark.slow
 def test_poor_draws_cost_time_only(dialect, name):
     target = dialect.target(lambda x: log_density(x, dialect.xp), bounds=BOUNDS)
     dialect.solves(target, 0.0, MEAN, SD, samples=POOR_DRAWS[name])

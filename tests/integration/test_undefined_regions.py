@@ -17,12 +17,14 @@ HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)
 
 
 @pytest.mark.parametrize("zero", [-np.inf, -1e300, -1e30, -1e10])
+@pytest.mark.slow
 def test_zero_on_half_of_the_space(dialect, zero):
     target = dialect.target(lambda x: dialect.xp.where(x[0] > 0, standard_normal(x), zero), 2)
     dialect.solves(target, math.log(0.5), [HALF_NORMAL_MEAN, 0], [0.6, 1])
 
 
 @pytest.mark.parametrize("zero", [-np.inf, -1e300])
+@pytest.mark.slow
 def test_zero_on_99_percent_of_the_prior(dialect, zero):
     centre, radius = np.array([0.7, 0.2]), math.sqrt(0.01 / math.pi)
 
@@ -42,6 +44,7 @@ def test_zero_outside_an_order_of_the_coordinates(dialect):
 
 
 @pytest.mark.parametrize("zero", [-np.inf, -1e300, np.nan])
+@pytest.mark.slow
 def test_no_usable_point_is_an_error_with_the_number_tried(dialect, zero):
     target = dialect.target(lambda x: 0 * x[0] + zero, bounds=UNIT_SQUARE)
     with pytest.raises(fq.DensityError, match=r"all [\d,]+ points tried"):

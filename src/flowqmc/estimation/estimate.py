@@ -35,7 +35,7 @@ class Estimate:
     effective_size: float
     weight_tail: Tail
     output_tail: Tail
-    may_be_zero: np.ndarray | bool = False  # many terms cancel to within their scatter; not saved
+    may_be_zero: np.ndarray | bool  # many terms cancel, to within their scatter
 
     def with_errors_of(self, other: "Estimate") -> "Estimate":
         """This estimate, with the independent errors of `other` added, and with its spreads."""

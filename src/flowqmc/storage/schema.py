@@ -38,7 +38,7 @@ PARTS: Mapping[str, Part] = {
         "estimation.estimate.Estimate",
         "mean stderr integral integral_stderr log_evidence log_evidence_stderr replicate_means "
         "replicate_log_evidence spread relative_integral_stderr hits precision effective_size "
-        "weight_tail output_tail",
+        "weight_tail output_tail may_be_zero",
     ),
     "tail": Part("estimation.tails.Tail", "k reach top_share"),
     "layout": Part("targets.outputs.Layout", "keys shapes names stem"),

@@ -92,6 +92,7 @@ _RENAMED: dict[str, Mapping[str, str]] = {
 # A node is as version 2 writes it, such as `_EMPTY_TUPLE` or {"float": "nan"}.
 _ADDED: dict[str, Mapping[str, Any]] = {
     "diagnostics": {"smallest_basin": {"float": "nan"}, "evidence_notes": _EMPTY_TUPLE},
+    "estimate": {"may_be_zero": False},
     "fit_report": {"modes": None, "mode_points": _EMPTY_ARRAY, "smallest_basin": {"float": "nan"}},
     "result": {"mode_shares": _EMPTY_ARRAY},
     "transport": {"balanced": False},
