@@ -102,7 +102,8 @@ def audit(
     scores = [excess, remoteness]
     if peaks:
         top = max(peaks, key=lambda peak: peak.height).gaussian.centre[None]
-        scores += [height] * int(log_weights(top, density.log_prob(top))[0] > 1)
+        if log_weights(top, density.log_prob(top))[0] > 1:
+            scores.append(height)
     levels = int(np.clip(math.log(tolerance / 100) / math.log(SURVIVING_SHARE), 3, 7))
     # Chains mix sooner in few dimensions, and many short ones take fewer batches than a few long.
     sweeps = int(np.clip(evaluations / (levels * 5 * 16), 1, min(3 + density.dim // 2, 12)))

@@ -47,7 +47,7 @@ class Support:
 
     def constrain(self, u: np.ndarray, cuts: np.ndarray) -> tuple[Any, np.ndarray]:
         """The user's view of points (n, dim), and their log factors."""
-        if self._is_identity:
+        if self._is_unbounded and not self.space.named:
             return u, np.zeros(len(u))
         if self._box is not None:  # nothing to compile, and small batches are far quicker
             with np.errstate(all="ignore"):
@@ -72,7 +72,7 @@ class Support:
 
         `slopes` (n, elements) are that function's derivatives by each element of a point.
         """
-        if self._box is not None and np.isinf(self._box.bounds).all():
+        if self._is_unbounded:
             return slopes
         return in_chunks(
             lambda rows: self._pull_back_batch(*rows, cuts), (u, slopes), _GRADIENT_CHUNK
@@ -102,8 +102,8 @@ class Support:
         return Box(*self.space.bounds.T) if is_plain else None
 
     @cached_property
-    def _is_identity(self) -> bool:
-        return not self.space.named and bool(np.isinf(self.space.bounds).all())
+    def _is_unbounded(self) -> bool:
+        return self._box is not None and bool(np.isinf(self.space.bounds).all())
 
     @cached_property
     def _constrain_batch(self) -> Callable[..., Any]:
