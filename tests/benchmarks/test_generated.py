@@ -149,3 +149,11 @@ def test_a_seed_fixes_the_problem_and_neighbours_differ_in_dialect(family):
     assert (problem.log_evidence, *problem.mean) == (again.log_evidence, *again.mean)
     assert {problem.dialect, other.dialect} == {"jax", "numpy"}
     assert (problem.target().dim, other.target().dim) == (problem.dim, other.dim)
+
+
+@pytest.mark.slow
+def test_a_ridge_of_little_mass_at_long_periods_is_not_left_out_of_the_mean():
+    # A millionth of the mass, at 500 times the best period, moves its mean by ten errors.
+    problem = generate("period", 3000)
+    result = fq.integrate(problem.target(), problem.f, tol=1e-2)
+    assert_right(result, problem.log_evidence, problem.mean, np.ravel(result.estimate.spread), 1e-2)

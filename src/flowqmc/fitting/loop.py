@@ -14,7 +14,7 @@ from flowqmc.fitting import mixture_fit, proposals
 from flowqmc.fitting.audit import audit, audit_size, defended, measured
 from flowqmc.fitting.cover import Cover, covered
 from flowqmc.fitting.problem import Problem, Samples, first_cover
-from flowqmc.fitting.rare import rare_outputs, with_rare_outputs
+from flowqmc.fitting.rare import far_outputs, rare_outputs, with_rare_outputs
 from flowqmc.fitting.report import report_of
 from flowqmc.fitting.selection import Candidate, Judge, is_sound
 from flowqmc.fitting.settings import Setting, Settings
@@ -164,6 +164,7 @@ def _focused(state: State, best: Candidate) -> State:
     """Add components where rare outputs come from, and from then on fit to those outputs too."""
     problem, cover = state.problem, state.cover
     rare = rare_outputs(problem, best.pilot, state.judge.pays(best, 8 * cover.search.effort.usual))
+    rare = np.union1d(rare, far_outputs(problem, best.pilot, cover.search.tops))
     if not len(rare):
         return state
     problem.progress.show("Looking for where the integrand is large")
@@ -175,9 +176,8 @@ def _focused(state: State, best: Candidate) -> State:
         exploring(tilted.mixture), tilted.pool.draws, problem.method, is_forced=is_forced
     )
     after = offered(replace(state, cover=tilted), [settings])
-    if after.settings is not settings:
-        return state
-    untried = _improved, *after.untried
+    # Even if the old map stays, the new pool shows what it misses.
+    untried = (_improved, *after.untried) if after.settings is settings else after.untried
     return replace(after, sightings=tilted.known, untried=untried, is_audited=False)
 
 

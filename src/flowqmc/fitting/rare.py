@@ -24,6 +24,7 @@ from flowqmc.targets.outputs import Integrand
 from flowqmc.weights import weighted_quantile
 
 _MOST_GROUPS = 4
+_FAR = 30.0  # mean deviations of an output
 _MOST_LEVELS = 100  # a probability of about 1e-70
 
 
@@ -43,12 +44,35 @@ class Exceedance:
 def rare_outputs(problem: Problem, pilot: Run, is_long: bool) -> np.ndarray:
     """Which outputs rest on too few of the pilot's points; a long run pays for a closer look."""
     estimate, integrand = pilot.scatter, pilot.job.integrand
-    if integrand.function is None or integrand.log_volume is not None or problem.method.charts:
+    if integrand.function is None or not _can_focus(problem, integrand):
         return np.empty(0, int)
     wanted = (problem.goal.excesses(estimate)[:-1] > 1) | (estimate.hits == 0)
     return np.flatnonzero(
         wanted & (estimate.hits < estimate.effective_size / (30 if is_long else 100))
     )
+
+
+def far_outputs(problem: Problem, pilot: Run, tops: Draws) -> np.ndarray:
+    """Which outputs are moved by light modes that lie far out, given the `tops` of all modes.
+
+    By its mass such a mode is worth neither a close fit nor an audit, so half of it may be missed.
+    """
+    density, integrand, reference = problem.density, pilot.job.integrand, pilot.job.reference
+    light = tops.take(tops.weights < 1 / _FAR).thinned(max(2**21 // integrand.layout.size, 4))
+    if not len(light) or not _can_focus(problem, integrand):
+        return np.empty(0, int)
+    evaluation = density.evaluate(light.points)
+    outputs = outputs_in_tasks(density, integrand, evaluation, np.arange(len(light)))
+    distances = np.nan_to_num(np.abs(outputs - reference.centre), posinf=0)
+    distances[distances < _FAR * reference.units] = 0
+    shifts = np.exp(light.log_weights - tops.log_mass) @ distances
+    final_errors = pilot.scatter.stderr / np.maximum(problem.goal.excesses(pilot.scatter)[:-1], 1)
+    return np.flatnonzero(shifts > final_errors / 4)
+
+
+def _can_focus(problem: Problem, integrand: Integrand) -> bool:
+    """A plain integral is fitted to its integrand from the start."""
+    return integrand.log_volume is None and not problem.method.charts
 
 
 def with_rare_outputs(problem: Problem, cover: Cover, pilot: Run, rare: np.ndarray) -> Cover | None:
