@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+import flowqmc as fq
+from benchmarks import fresh_fits
 from benchmarks.generated import FAMILIES, generate, integrands, quadrature, truth
 from benchmarks.generated.families.mixtures import Mixture
 
@@ -156,4 +158,6 @@ def test_a_ridge_of_little_mass_at_long_periods_is_not_left_out_of_the_mean():
     # A millionth of the mass, at 500 times the best period, moves its mean by ten errors.
     problem = generate("period", 3000)
     result = fq.integrate(problem.target(), problem.f, tol=1e-2)
-    assert_right(result, problem.log_evidence, problem.mean, np.ravel(result.estimate.spread), 1e-2)
+    scores, _ = fresh_fits.errors(problem, result)
+    assert result.converged
+    assert np.abs(scores).max() < Z_LIMIT
