@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from flowqmc.estimation.locals import completed
 from flowqmc.estimation.tasks import Reference, finite_outputs
 from flowqmc.maps.transport import Mapped, Transport
 from flowqmc.points import cube_points
@@ -48,10 +49,14 @@ def _glances(
     density: Density, transport: Transport, outputs: int
 ) -> Iterator[tuple[Mapped, Evaluation]]:
     n = 16 if outputs > 100_000 else 64 if is_costly(density) or outputs > 1000 else 512
+    n = min(n, 64) if transport.copies > 1 else n
     for index, stratum in enumerate(transport.strata):
         if count := n >> stratum.depth:
             cube = cube_points("random", transport.dim, 0, count, [(index,)])[0]
-            mapped = transport.push(index, cube)
+            mapped, gradients = completed(
+                density.model, transport, transport.push(index, cube), range(count), [(index,)]
+            )
+            density.budget.evaluations += gradients
             yield mapped, density.evaluate(mapped.points)
 
 

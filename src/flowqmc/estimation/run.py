@@ -11,6 +11,7 @@ import numpy as np
 from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.estimation.estimate import Estimate, estimate
 from flowqmc.estimation.invalid import lost_mass
+from flowqmc.estimation.locals import seconds_per_point
 from flowqmc.estimation.missed import MissedMass
 from flowqmc.estimation.sums import Sums, Tally
 from flowqmc.estimation.tails import Tail
@@ -24,7 +25,9 @@ from flowqmc.targets.outputs import Integrand
 
 _KEPT_POINTS = 2**17
 _KEPT_NUMBERS = 2**23
+_FEWEST_KEPT_POINTS, _MOST_KEPT_NUMBERS = 2**13, 2**25  # for points of thousands of numbers
 _SECONDS_PER_TASK = 0.2
+_TASK_NUMBERS = 2**24
 _POINTWISE_TASKS = 128  # code of unknown cost is cut finer, for many workers and for checkpoints
 _TELLING_MASS = 1e-4  # zeros or overflows on more of the map's mass are not just far out
 
@@ -61,8 +64,10 @@ class Run:
         self.lost_mass = 0.0  # where the density is not a number
         self.missed = MissedMass.none(integrand)
         self.pilot: Run | None = None  # of the same map, to stand in if there is no time for this
-        width = transport.dim + integrand.point_layout.size
-        self._kept_n = min(_KEPT_POINTS, _KEPT_NUMBERS // width) // replicates
+        self._width = transport.target_dim + integrand.point_layout.size
+        fewest = min(_FEWEST_KEPT_POINTS, _MOST_KEPT_NUMBERS // self._width)
+        kept = int(np.clip(_KEPT_NUMBERS // self._width, fewest, _KEPT_POINTS))
+        self._kept_n = max(2 ** int(math.log2(max(kept // replicates, 1))), transport.fewest_points)
 
     @property
     def transport(self) -> Transport:
@@ -80,7 +85,11 @@ class Run:
     @property
     def seconds_per_point(self) -> float:
         """The modelled cost of one weighted point."""
-        return self.density.seconds + self.job.integrand.seconds + self.transport.seconds
+        return seconds_per_point(self.density.model, self.transport) + self.job.integrand.seconds
+
+    def evaluations_for(self, points: int) -> int:
+        """How many evaluations so many more points are expected to take."""
+        return math.ceil(points * self.transport.evaluations_per_point)
 
     @cached_property
     def scatter(self) -> Estimate:
@@ -126,14 +135,15 @@ class Run:
         `report` is told how many points are done, as tasks finish.
         """
         density, replicates = self.density, replicates or self.replicates
-        density.budget.require(n * replicates - self.points)
-        keep = self.n == 0 or n <= self._kept_n
+        density.budget.require(self.evaluations_for(n * replicates - self.points))
+        keep = self._kept_n * (self.n == 0 or n <= self._kept_n)
         tasks = list(self._tasks(range(self.replicates), self.n, n, keep))
         tasks += self._tasks(range(self.replicates, replicates), 0, n, keep)
         inputs = self.transport, self.job.reference, self.job.stream, n, replicates
         entry, plan = self.journal.entry("sums", *inputs), (self.points, len(tasks))
         _, left, sums, tally, kept = self._taken_up(entry.value, plan)
-        tasks, done = tasks[len(tasks) - left :], self.points + tally.calls - self.tally.calls
+        tasks = tasks[len(tasks) - left :]
+        done = n * replicates - sum(len(t.replicates) * (t.stop - t.start) for t in tasks)
         thread_safe = density.model.compiled and self.job.integrand.compiled and len(tasks) > 1
         outcomes = density.runner.map(run_task, self.job, tasks, thread_safe=thread_safe)
         try:
@@ -165,9 +175,10 @@ class Run:
         self.density.invalid_count += recorded.tally.invalid - self.tally.invalid
         return recorded
 
-    def _tasks(self, replicates: range, start: int, stop: int, keep: bool) -> Iterator[Task]:
+    def _tasks(self, replicates: range, start: int, stop: int, keep: int) -> Iterator[Task]:
         """The work in pieces. Their size depends on the problem alone, and so does the rounding."""
-        most = min(16 * chunk_size(self.transport.dim), _SECONDS_PER_TASK / self.seconds_per_point)
+        most = 16 * chunk_size(self.transport.target_dim)
+        most = min(most, _SECONDS_PER_TASK / self.seconds_per_point, _TASK_NUMBERS / self._width)
         if is_pointwise(self.job.model.function) or is_pointwise(self.job.integrand.function):
             most = min(most, len(replicates) * (stop - start) / _POINTWISE_TASKS)
         size, deadline = 2 ** int(math.log2(max(most, 16))), self.density.budget.deadline
@@ -177,4 +188,5 @@ class Run:
             for replicate in replicates[::together]:
                 group = range(replicate, min(replicate + together, replicates.stop))
                 for begin in range(first, last, size):
-                    yield Task(index, group, begin, min(begin + size, last), keep, deadline)
+                    end = min(begin + size, last)
+                    yield Task(index, group, begin, end, keep >> stratum.depth, deadline)

@@ -31,15 +31,17 @@ _GRACE_SECONDS = 2.0
 
 def first_size(density: Density, transport: Transport, goal: Goal, replicates: int) -> int:
     """The points per replicate at which errors are first looked at."""
-    fewest, left = transport.fewest_points, density.budget.evaluations_left / replicates
+    fewest, cost = transport.fewest_points, transport.evaluations_per_point * replicates
+    left = density.budget.evaluations_left / cost
     if goal.n is not None and goal.n < fewest:
         raise ValueError(
             f"n must be at least {fewest} for a transport with {len(transport.strata)} components"
         )
     if left < fewest:
-        needed = density.budget.evaluations + fewest * replicates
+        needed = density.budget.evaluations + math.ceil(fewest * cost)
         raise BudgetError(f"max_evaluations is too small: at least {needed} are needed")
-    wanted = max(128, 2 * fewest) if is_costly(density) else max(512, 8 * fewest)
+    is_dear = is_costly(density) or transport.evaluations_per_point > 1
+    wanted = max(128, 2 * fewest) if is_dear else max(512, 8 * fewest)
     return 2 ** int(math.log2(max(min(wanted, (goal.n or math.inf) / 4, left / 4), fewest)))
 
 
@@ -66,20 +68,17 @@ def run_to_goal(
                 return None, history
             if run.n >= first and (reason := _reason_to_stop(run, goal, history, doubtful)):
                 return reason, history
-            budget.require(run.points, pace * run.points)
+            budget.require(run.evaluations_for(run.points), pace * run.points)
             started, before = time.time(), run.points
             _double(run, goal, progress)
             pace = (time.time() - started) / before
     except KeyboardInterrupt:
         return "interrupted", history
     except OutOfBudget as stop:
-        if (
-            stop.reason == "max_evaluations"
-            and may_add_replicates
-            and budget.evaluations_left >= run.n
-        ):
+        more = budget.evaluations_left // run.evaluations_for(run.n)
+        if stop.reason == "max_evaluations" and may_add_replicates and more >= 1:
             with budget.phase():
-                run.extend(run.n, run.replicates + int(budget.evaluations_left // run.n))
+                run.extend(run.n, run.replicates + int(more))
                 history[-1] = Level.of(run)
         return cast(StopReason, stop.reason), history
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from flowqmc.budget import Interrupted, OutOfBudget
 from flowqmc.errors import DensityError
+from flowqmc.estimation.locals import completed
 from flowqmc.estimation.sums import Sums, Tally
 from flowqmc.maps.transport import RUNAWAY, Mapped, Transport
 from flowqmc.points import cube_points
@@ -42,13 +43,16 @@ class Job:
 
 
 class Task(NamedTuple):
-    """Points `start` to `stop` of a stratum, in each of `replicates`; `keep` returns them too."""
+    """Points `start` to `stop` of a stratum, in each of `replicates`.
+
+    Those with an index below `keep` are returned too.
+    """
 
     stratum: int
     replicates: range
     start: int
     stop: int
-    keep: bool
+    keep: int
     deadline: float
 
 
@@ -74,11 +78,14 @@ def run_task(job: Job, task: Task) -> Outcome:
     """Map, weigh and sum the points of one task."""
     transport, replicates = job.transport, len(task.replicates)
     seeds = [(*job.stream, task.stratum, replicate) for replicate in task.replicates]
-    cube = cube_points(transport.point_set, transport.dim, task.start, task.stop, seeds)
+    indices = range(task.start // transport.copies, task.stop // transport.copies)
+    cube = cube_points(transport.point_set, transport.dim, indices.start, indices.stop, seeds)
     cube, log_stretch = _bent(cube, seeds) if transport.dim == 1 else (cube, 0.0)
     mapped = transport.push(task.stratum, cube.reshape(-1, transport.dim))
     mapped = mapped._replace(log_factor=mapped.log_factor + log_stretch)
+    mapped, gradients = completed(job.model, transport, mapped, indices, seeds, task.deadline)
     evaluation = job.model.evaluate(mapped.points, transport.cuts, task.deadline)
+    evaluation = evaluation._replace(calls=evaluation.calls + gradients)
     owners = np.repeat(np.arange(replicates), task.stop - task.start)
     with np.errstate(all="ignore"):
         log_weights = mapped.log_weights(evaluation.log_density)
@@ -100,7 +107,8 @@ def run_task(job: Job, task: Task) -> Outcome:
             block = Sums.of(log_scale, weights[rows], outputs, owners[rows], replicates, *scale)
             sums = sums.merged(block)
     kept = None
-    if task.keep and len(rows := np.flatnonzero(weights > 0)):
+    is_early = np.tile(np.arange(task.start, task.stop), replicates) < task.keep
+    if len(rows := np.flatnonzero((weights > 0) & is_early)):
         reported = job.integrand.points(evaluation, rows)
         replicate = owners[rows] + task.replicates.start
         kept = Kept(

@@ -8,6 +8,7 @@ import numpy as np
 
 from flowqmc.estimation.goal import Goal
 from flowqmc.estimation.run import Run
+from flowqmc.maps.transport import MultilevelTransport
 
 FEWEST_EFFECTIVE_POINTS = 100
 _FAR_OUTPUT = 30.0  # in mean absolute deviations
@@ -160,6 +161,11 @@ def _doubts_of_the_fit(run: Run) -> list[str]:
         found.append(
             "The map was still changing when fitting ended, as more mass kept turning up. Check "
             "that the density is proper, and raise any budget that you set."
+        )
+    if isinstance(run.transport, MultilevelTransport) and run.transport.locals.is_multimodal:
+        found.append(
+            "Given the global parameters, the others have several modes, and the map reaches one. "
+            "Remove any symmetry of signs or labels by a constraint."
         )
     if report.mass_at_bounds > _NEGLIGIBLE_MASS:
         found.append(

@@ -5,7 +5,7 @@ converge for an estimate to be right.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,7 +100,7 @@ class Chains:
         box = self.density.unit_box
         x, log_slopes = box.constrain(self.points)
         a, b = x[self.rng.integers(len(x), size=(2, len(x)))]
-        points = self._finite(box.unconstrain(x + steps * (a - b)))
+        points = _finite(box.unconstrain(x + steps * (a - b)), self.points)
         has_moved = (points != self.points).any(axis=1)
         log_correction = (log_slopes - box.constrain(points)[1]).sum(axis=1)
         return self._at(points, np.where(has_moved, log_correction, -np.inf))
@@ -115,20 +115,46 @@ class Chains:
 
     def _hamiltonian(self, guide: Mixture, steps: np.ndarray) -> _Proposal:
         factor = guide.components[int(np.argmax(guide.log_masses))].factor
-        points, first = self.points, self.rng.normal(size=self.points.shape)
-        log_density, gradient = self.density.gradient(points)
-        momentum = first
-        for _ in range(_LEAPFROG_STEPS):
-            momentum = momentum + steps / 2 * (gradient @ factor)
-            points = self._finite(points + steps * (momentum @ factor.T))
-            log_density, gradient = self.density.gradient(points)
-            momentum = momentum + steps / 2 * (gradient @ factor)
-        return _Proposal(points, log_density, (first**2 - momentum**2).sum(axis=1) / 2)
+        gradients = self.density.gradient(self.points)[1]
+        end = leapfrog(
+            self.density, self.points, gradients, factor, steps, _LEAPFROG_STEPS, self.rng
+        )
+        return _Proposal(end.points, end.log_density, end.log_correction)
 
     def _at(self, points: np.ndarray, log_correction: np.ndarray | float) -> _Proposal:
-        points = self._finite(points)
+        points = _finite(points, self.points)
         return _Proposal(points, self.density.log_prob(points), log_correction)
 
-    def _finite(self, points: np.ndarray) -> np.ndarray:
-        """A chain whose proposal has overflowed stays where it is."""
-        return np.where((np.abs(points) < 1e100).all(axis=1, keepdims=True), points, self.points)
+
+class Trajectory(NamedTuple):
+    """The end of a Hamiltonian path. `log_correction` is the kinetic energy that it lost."""
+
+    points: np.ndarray
+    log_density: np.ndarray
+    gradients: np.ndarray
+    log_correction: np.ndarray
+
+
+def leapfrog(
+    density: LogDensity,
+    starts: np.ndarray,
+    gradients: np.ndarray,
+    factor: Any,
+    steps: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> Trajectory:
+    """Take `count` steps from fresh momenta. `factor` is a root of the covariance, maybe sparse."""
+    points, log_density = starts, np.empty(0)
+    momentum = first = rng.normal(size=starts.shape)
+    for _ in range(count):
+        momentum = momentum + steps / 2 * (gradients @ factor)
+        points = _finite(points + steps * (momentum @ factor.T), starts)
+        log_density, gradients = density.gradient(points)
+        momentum = momentum + steps / 2 * (gradients @ factor)
+    return Trajectory(points, log_density, gradients, (first**2 - momentum**2).sum(axis=1) / 2)
+
+
+def _finite(points: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """A chain whose proposal has overflowed stays where it is."""
+    return np.where((np.abs(points) < 1e100).all(axis=1, keepdims=True), points, before)

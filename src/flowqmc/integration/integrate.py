@@ -19,11 +19,10 @@ from flowqmc.estimation.run import Run
 from flowqmc.estimation.stopping import StopReason, run_to_goal
 from flowqmc.estimation.verdict import Level, diagnose, has_collapsed
 from flowqmc.execution import Workers, one_blas_thread, running_on
-from flowqmc.fitting.loop import fit
 from flowqmc.fitting.method import Method
+from flowqmc.fitting.multilevel.fit import checked_any, fit_any
 from flowqmc.fitting.problem import Problem, Samples
 from flowqmc.fitting.rare import Exceedance
-from flowqmc.fitting.report import checked
 from flowqmc.fitting.search import Search
 from flowqmc.fitting.shares import mode_shares
 from flowqmc.integration.arguments import budget_of, check_problem, draws_of_flow, known_draws
@@ -202,7 +201,7 @@ def fit_transport(
         Progress(progress) as display,
     ):
         problem = Problem(density, None, goal, method, search, _generator(seed, 0), display)
-        return fit(problem, known, 0.97, (int(seed), 0), DEFAULT_REPLICATES).transport
+        return fit_any(problem, known, 0.97, (int(seed), 0), DEFAULT_REPLICATES).transport
 
 
 @contextmanager
@@ -236,26 +235,27 @@ def _new_run(
     """An empty run of the `given` map or a fitted one, which learns of what the `last` run met."""
     density, fits = problem.density, 0 if last is None else last.job.stream[-1] + 1
     if given is not None:
-        if given.dim != density.dim or len(given.cuts) != len(density.cuts):
+        if given.target_dim != density.dim or len(given.cuts) != len(density.cuts):
             raise ValueError(
-                f"the transport has {given.dim} dimensions ({len(given.cuts)} periodic), but "
+                f"the transport has {given.target_dim} dimensions ({len(given.cuts)} periodic), but "
                 f"the target has {density.dim} ({len(density.cuts)} periodic)"
             )
-        return checked(problem, given, (seed, 0), replicates)
+        return checked_any(problem, given, (seed, 0), replicates)
     if last is not None:
         problem = replace(problem, rng=_generator(seed, fits), earlier=last.transport.mixture)
         modes = last.transport.report.modes
         centres = [] if modes is None else [gaussian.centre for gaussian in modes.components]
+        centres = last.transport.embedded(np.reshape(centres[:64], (-1, last.transport.dim)))
         points = np.vstack(
             [
                 last.tally.heaviest_point,
-                *centres[:64],
+                centres,
                 last.draws.resampled(192, problem.rng).points,
             ]
         )
         known = points, np.append(0.25, np.full(len(points) - 1, 0.75 / (len(points) - 1)))
     with density.budget.reserving((problem.goal.n or 0) * replicates):
-        return fit(problem, known, 0.75, (seed, fits), replicates)
+        return fit_any(problem, known, 0.75, (seed, fits), replicates)
 
 
 def _result(
@@ -268,7 +268,8 @@ def _result(
     sample, integrand, modes = run.sample, run.job.integrand, run.transport.report.modes
     shares = np.empty(0) if modes is None else np.exp(modes.log_masses)
     if modes is not None and integrand.log_volume is None:
-        shares = mode_shares(modes, run.transport.mixture, run.draws)
+        draws = replace(run.draws, points=run.transport.own_coordinates(sample.coordinates))
+        shares = mode_shares(modes, run.transport.mixture, draws)
     estimate = run.estimate.without_error_bars() if has_collapsed(run) else run.estimate
     return Result(
         estimate=estimate if run.density.target.evidence.is_known else estimate.without_evidence(),

@@ -53,7 +53,7 @@ class Snapshot:
     def of(cls, run: Run, history: list[Level]) -> "Snapshot | None":
         """The snapshot of `run`; None if no point turns up by which to know its density again."""
         density, job = run.density, run.job
-        sparing = is_costly(density) or not job.integrand.compiled
+        sparing = is_costly(density) or not job.integrand.compiled or run.transport.copies > 1
         points = _points_of_all_strata(run.transport, _WITNESSES[sparing])
         evaluation = density.model.evaluate(points, density.cuts)
         rows = np.flatnonzero(evaluation.log_density > -np.inf)
@@ -109,7 +109,8 @@ def _points_of_all_strata(transport: Transport, count: int) -> np.ndarray:
     """Equally many from each, since a light one may be where a rare output comes from."""
     each = max(count // len(transport.strata), 2)
     cubes = cube_points("random", transport.dim, 0, each, [(0,)] * len(transport.strata))
-    return np.vstack([transport.push(index, cube).points for index, cube in enumerate(cubes)])
+    points = np.vstack([transport.push(index, cube).points for index, cube in enumerate(cubes)])
+    return transport.embedded(points)
 
 
 def _summarised(integrand: Integrand, reference: Reference, evaluation: Evaluation) -> np.ndarray:

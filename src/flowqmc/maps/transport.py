@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from flowqmc.maps.base import Base
+from flowqmc.maps.conditional.local_map import LocalMap
 from flowqmc.maps.flattened import Flattened, SoftWalls
 from flowqmc.maps.mixture import Mixture, log_shares
 from flowqmc.maps.triangular import row_sums, standard_log_prob
@@ -128,6 +129,29 @@ class Transport(Saveable):
         return self.mixture.dim
 
     @property
+    def target_dim(self) -> int:
+        """That of the targets which it maps onto."""
+        return self.dim
+
+    @property
+    def copies(self) -> int:
+        """How many points each point of the cube gives."""
+        return 1
+
+    @property
+    def evaluations_per_point(self) -> float:
+        """How many evaluations of the density or its gradient a weighted point usually takes."""
+        return 1
+
+    def own_coordinates(self, points: np.ndarray) -> np.ndarray:
+        """Those of a target's `points` that the mixture covers."""
+        return points
+
+    def embedded(self, points: np.ndarray) -> np.ndarray:
+        """The reverse, with typical values for any other coordinates."""
+        return points
+
+    @property
     def has_flow(self) -> bool:
         """Whether any stratum runs a flow."""
         return any(stratum.flow is not None for stratum in self.strata)
@@ -135,7 +159,7 @@ class Transport(Saveable):
     @property
     def fewest_points(self) -> int:
         """The smallest number of points per replicate that gives every stratum one."""
-        return 2 ** max(stratum.depth for stratum in self.strata)
+        return self.copies * 2 ** max(stratum.depth for stratum in self.strata)
 
     @property
     def seconds(self) -> float:
@@ -243,6 +267,35 @@ class Transport(Saveable):
             log_density = log_base - log_jacobian - stratum.depth * np.log(2)
         rarity = stratum.base.log_densities(np.zeros(self.dim)).sum() - log_base
         return np.fmax(log_density, -1e100), np.fmin(rarity, 1e100)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MultilevelTransport(Transport):
+    """A transport of a model's global parameters, and a map of its `locals` given those."""
+
+    locals: LocalMap
+
+    @property
+    def target_dim(self) -> int:
+        return len(self.locals.centre)
+
+    @property
+    def copies(self) -> int:
+        return 2
+
+    @property
+    def evaluations_per_point(self) -> float:
+        return self.locals.gradients / 2
+
+    def own_coordinates(self, points: np.ndarray) -> np.ndarray:
+        return points[:, self.locals.shared]
+
+    def embedded(self, points: np.ndarray) -> np.ndarray:
+        return self.locals.embedded(points)
+
+    def __repr__(self) -> str:
+        count, kind = len(self.locals.local), self.locals.kind
+        return f"{super().__repr__()[:-1]}, locals={count}, given by {kind!r})"
 
 
 def _dyadic_depths(importance: np.ndarray) -> list[int]:

@@ -18,7 +18,9 @@ from flowqmc.targets.priors import space_of
 from flowqmc.targets.support import Support
 from flowqmc.targets.user_density import Gradient, UserDensity, UserGradient
 
-MAX_DIMENSION = 256
+MAX_DIMENSION = 20_000
+MAX_JOINT_DIMENSION = 256
+"""Beyond this a model must have gradients, so that most of it can be mapped as locals."""
 
 _Calls = tuple[UserFunction | None, UserFunction | None]  # for values, and for gradients
 

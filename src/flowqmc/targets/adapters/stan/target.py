@@ -21,6 +21,8 @@ from flowqmc.targets.parameters import Parameter, Space
 Columns = dict[str, np.ndarray]
 """For each variable, the position of each of its elements among Stan's flat values."""
 
+_SECONDS_PER_PARAMETER = 1e-7
+
 
 def adapt(model: Any, data: Any) -> Adapted:
     """One unbounded parameter for each of the program's own."""
@@ -31,6 +33,7 @@ def adapt(model: Any, data: Any) -> Adapted:
     parameters, outputs = _columns(stan.param_names()), stan.param_names(include_tp=True)
     transformed = {name: own for name, own in _columns(outputs).items() if name not in parameters}
     space = _space(stan, parameters)
+    seconds += _SECONDS_PER_PARAMETER * space.dim
 
     def native(evaluate: Callable[..., Values], label: Callable[..., Any], **more: Any) -> Any:
         return NativeFunction(_Batched(program, evaluate, label), cost=seconds, **more)

@@ -1,0 +1,96 @@
+"""The density of the globals alone, as a target that the fitting loop can take like any other."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from flowqmc.budget import Budget, Interrupted, OutOfBudget
+from flowqmc.estimation.locals import Gradients, seconds_per_pair
+from flowqmc.execution import Runner
+from flowqmc.maps.box import Box
+from flowqmc.maps.conditional.local_map import LocalMap
+from flowqmc.targets.batches import some_rows
+from flowqmc.targets.calls import Called, NativeFunction
+from flowqmc.targets.density import Density
+from flowqmc.targets.model import Evaluation, Model
+from flowqmc.targets.parameters import Parameter, Space
+from flowqmc.targets.support import Support
+
+_SPREADS = 1.0, 2.0, 4.0, 8.0
+
+
+@contextmanager
+def marginal_of(density: Density, local_map: LocalMap) -> Iterator[Density]:
+    """Its budget counts values of the globals, and is charged to that of `density` at the end."""
+    budget, unit = density.budget, local_map.gradients
+    own = Budget()
+    own.started, own.deadline = budget.started, budget.deadline
+    own.max_evaluations, own.granted = budget.evaluations_left / unit, budget.granted / unit
+    own.interrupted = budget.interrupted
+    function = _Marginal(density.model, local_map, has_outputs=True)
+    native = partial(NativeFunction, cost=seconds_per_pair(density.model, local_map))
+    size, start = len(local_map.shared), local_map.centre[local_map.shared]
+    sample = partial(_scattered, start, local_map.spreads)
+    space = Space({"x": Parameter((size,), Box.unbounded(size), sample=sample)}, named=False)
+    target = copy.copy(density.target)
+    target.model = Model(
+        Support(space), native(function, density_only=native(replace(function, has_outputs=False)))
+    )
+    try:
+        yield own.insist(lambda: Density(target, own, density.runner), 5.0)
+    finally:
+        budget.evaluations += round(own.evaluations * unit)
+        budget.interrupted = own.interrupted
+
+
+@dataclass(frozen=True, eq=False)
+class _Marginal:
+    """An estimate from one pair of points, whose normals are fixed so that it is smooth.
+
+    Its outputs are those of the first point of the pair.
+    """
+
+    model: Model
+    local_map: LocalMap
+    has_outputs: bool
+
+    def __call__(self, shared: np.ndarray, deadline: float) -> Called:
+        size = min(self.local_map.batch_size, max(math.ceil(len(shared) / 2), 8))
+        tasks = [(shared[i : i + size], deadline) for i in range(0, len(shared), size)]
+        is_threaded = self.model.compiled and len(tasks) > 1
+        try:
+            pieces = list(Runner().map(_evaluated, self, tasks, thread_safe=is_threaded))
+        except (OutOfBudget, Interrupted) as stop:
+            stop.calls = 0
+            raise
+        found = Evaluation.join(pieces)
+        outputs = {"log_density": found.log_density}
+        if self.has_outputs:
+            outputs |= {"point": found.point, "derived": found.derived}
+        return Called(outputs, found.calls / self.local_map.gradients)  # type: ignore[arg-type]
+
+
+@np.errstate(all="ignore")
+def _evaluated(marginal: _Marginal, task: tuple[np.ndarray, float]) -> Evaluation:
+    (shared, deadline), local_map = task, marginal.local_map
+    model = marginal.model if marginal.has_outputs else marginal.model.density_only
+    z = np.tile(np.random.default_rng(0).normal(size=len(local_map.local)), (len(shared), 1))
+    gradients = Gradients(marginal.model, deadline)
+    points, log_factors = local_map.pairs(gradients, shared, z)
+    both = model.evaluate(points.reshape(2 * len(shared), -1), np.empty(0), deadline)
+    log_weights = np.nan_to_num(both.log_density.reshape(2, -1) + log_factors, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+    first = some_rows(both if marginal.has_outputs else both._replace(point={}, derived={}), slice(len(shared)))
+    return first._replace(
+        log_density=np.logaddexp(*log_weights) - math.log(2), calls=gradients.calls + both.calls
+    )
+
+
+def _scattered(
+    centre: np.ndarray, spreads: np.ndarray, n: int, rng: np.random.Generator
+) -> np.ndarray:
+    return centre + spreads * np.resize(_SPREADS, (n, 1)) * rng.normal(size=(n, len(centre)))

@@ -1,0 +1,103 @@
+"""The Gaussian that fits the locals at their mode, for each of a batch of globals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from flowqmc.maps.conditional.band import Band, cholesky, solve
+
+Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Log densities and their gradients at points (n, dim)."""
+
+_MOST_STEPS = 24
+_DIFFERENCE = 1e-4  # in conditional standard deviations
+_FIRST_REACH = 8.0  # the longest first step, in the same
+
+
+@dataclass(frozen=True, eq=False)
+class Conditionals:
+    """The density as a function of the `local` coordinates of each of some `points`."""
+
+    gradient: Gradient
+    points: np.ndarray
+    local: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Conditionals":
+        return replace(self, points=self.points[rows])
+
+    def filled(self, x: np.ndarray) -> np.ndarray:
+        """The points with locals `x` (..., n, locals)."""
+        points = np.empty((*x.shape[:-1], self.points.shape[1]))
+        points[:] = self.points
+        points[..., self.local] = x
+        return points
+
+    def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Log densities and their gradients by the locals."""
+        values, gradients = self.gradient(self.filled(x).reshape(-1, self.points.shape[1]))
+        return values.reshape(x.shape[:-1]), gradients.take(self.local, axis=1).reshape(x.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """Centres, and Cholesky factors of the precisions, for each of the `conditionals`."""
+
+    conditionals: Conditionals
+    centres: np.ndarray
+    factors: np.ndarray
+
+    @property
+    def log_volumes(self) -> np.ndarray:
+        return -np.log(self.factors[:, :, 0]).sum(axis=1)
+
+    def locals(self, whitened: np.ndarray) -> np.ndarray:
+        return self.centres + solve(self.factors, whitened, transposed=True)
+
+    def residual(self, whitened: np.ndarray) -> np.ndarray:
+        """The density's score in whitened coordinates, less that of the Gaussian."""
+        return solve(self.factors, self.conditionals(self.locals(whitened))[1]) + whitened
+
+
+def laplace(
+    conditionals: Conditionals, starts: np.ndarray, band: Band, scales: np.ndarray, slack: float
+) -> Gaussians:
+    """By Newton's method, until the log density is within about `slack` of its top.
+
+    Each row stops by itself, so that its Gaussian depends on its own globals alone. Where the
+    search fails, the last Gaussian will do: that costs variance, and no bias.
+
+    Args:
+        scales: the usual conditional standard deviations.
+    """
+    x, usual = starts.copy(), scales**-2.0
+    heights, slopes = conditionals(x)
+    factors = np.zeros((len(x), *band.mask.shape))
+    factors[:, :, 0] = 1 / scales
+    steps, reach = np.zeros(x.shape), np.full(len(x), _FIRST_REACH)
+    moved = active = np.flatnonzero(np.isfinite(slopes).all(axis=1))
+    for _ in range(_MOST_STEPS):
+        if not len(active):
+            break
+        if len(moved):
+            shifted = x[moved] + (band.directions * _DIFFERENCE * scales)[:, None]
+            products = slopes[moved] - conditionals.take(moved)(shifted)[1]
+            factors[moved] = cholesky(band.matrices(products, _DIFFERENCE * scales), usual)
+            steps[moved] = solve(factors[moved], solve(factors[moved], slopes[moved]), True)
+        limits = reach[active, None] * scales
+        tried = steps[active].clip(-limits, limits)
+        new_heights, new_slopes = conditionals.take(active)(x[active] + tried)
+        is_better = (new_heights > heights[active] - slack) & np.isfinite(new_slopes).all(axis=1)
+        moved, failed = active[is_better], active[~is_better]
+        reach[moved] *= 4
+        reach[failed] = np.abs(tried[~is_better] / scales).max(axis=1) / 3
+        steps[failed] = tried[~is_better] / 2
+        if len(moved):
+            x[moved] += tried[is_better]
+            heights[moved], slopes[moved] = new_heights[is_better], new_slopes[is_better]
+            whitened = solve(factors[moved], slopes[moved])
+            is_done = (whitened**2).sum(axis=1) < 2 * slack
+            x[moved[is_done]] += solve(factors[moved], whitened, True)[is_done]
+            moved = moved[~is_done]
+        active = np.union1d(moved, failed)
+    return Gaussians(conditionals, x, factors)
