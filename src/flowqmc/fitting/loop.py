@@ -14,7 +14,7 @@ from flowqmc.fitting import mixture_fit, proposals
 from flowqmc.fitting.audit import audit, audit_size, defended, measured
 from flowqmc.fitting.cover import Cover, covered
 from flowqmc.fitting.problem import Problem, Samples, first_cover
-from flowqmc.fitting.rare import far_outputs, rare_outputs, with_rare_outputs
+from flowqmc.fitting.rare import far_outputs, rare_outputs, with_outputs
 from flowqmc.fitting.report import report_of
 from flowqmc.fitting.selection import Candidate, Judge, is_sound
 from flowqmc.fitting.settings import Setting, Settings
@@ -164,14 +164,14 @@ def _focused(state: State, best: Candidate) -> State:
     """Add components where rare outputs come from, and from then on fit to those outputs too."""
     problem, cover = state.problem, state.cover
     rare = rare_outputs(problem, best.pilot, state.judge.pays(best, 8 * cover.search.effort.usual))
-    rare = np.union1d(rare, far_outputs(problem, best.pilot, cover.search.tops))
-    if not len(rare):
+    far = np.setdiff1d(far_outputs(problem, best.pilot, cover.search.tops), rare)
+    if not (len(rare) or len(far)):
         return state
     problem.progress.show("Looking for where the integrand is large")
-    if (tilted := with_rare_outputs(problem, cover, best.pilot, rare)) is None:
+    if (tilted := with_outputs(problem, cover, best.pilot, rare, far)) is None:
         return state
     # With so few hits, the old map's error bar is no basis for a comparison.
-    is_forced = bool(best.pilot.scatter.hits[rare].min() < 10)
+    is_forced = bool(np.any(best.pilot.scatter.hits[rare] < 10))
     settings = Settings(
         exploring(tilted.mixture), tilted.pool.draws, problem.method, is_forced=is_forced
     )

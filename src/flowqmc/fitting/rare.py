@@ -75,30 +75,33 @@ def _can_focus(problem: Problem, integrand: Integrand) -> bool:
     return integrand.log_volume is None and not problem.method.charts
 
 
-def with_rare_outputs(problem: Problem, cover: Cover, pilot: Run, rare: np.ndarray) -> Cover | None:
-    """A cover of π max(1, |f - centre| / its mean), with components for the `rare` outputs."""
+def with_outputs(
+    problem: Problem, cover: Cover, pilot: Run, rare: np.ndarray, far: np.ndarray
+) -> Cover | None:
+    """A cover of π max(1, |f - centre| / its mean), with components for these outputs.
+
+    The modes behind the `far` ones have been searched for already, so those get one short search.
+    """
     density, reference = problem.density, pilot.job.reference
     whole = Tilted(density, pilot.job.integrand, reference.centre, reference.units + np.inf, 1.0)
-    mixture, groups = (
-        pilot.transport.mixture,
-        rare[:, None] if len(rare) <= _MOST_GROUPS else [rare],
-    )
-    scales, found = whole.scales.copy(), []
+    groups = list(rare[:, None]) if len(rare) <= _MOST_GROUPS else [rare]
+    groups += [far] if len(far) else []
+    mixture, scales, found, was_cut = pilot.transport.mixture, whole.scales.copy(), [], False
     for index, group in enumerate(groups):
         units = whole.scales.copy()
         units[group] = reference.units[group]
         with density.budget.phase(0.8 / (len(groups) - index)):
-            part = _cover_of(problem, replace(whole, scales=units, floor=0.0), cover)
+            part = _cover_of(problem, replace(whole, scales=units, floor=0.0), cover, group is far)
             if part is not None:
                 log_ratio = part.pool.draws.log_mass - cover.pool.draws.log_mass
                 scales[group] = units[group] * np.exp(log_ratio)
                 mixture = mixture.joined(part.mixture, -np.log(len(found) + 1))
                 found.append(part)
+                was_cut |= not (part.searched or group is far)
     if not found:
         return None
     pool = Pool(replace(whole, scales=scales), problem.rng)
     pool.sample(exploring(mixture), round_size(pool.density, mixture))
-    was_cut = not all(part.searched for part in found)
     fit = Adapted(mixture, settled=cover.fit is not None and cover.fit.settled)
     # The searches may have hit a region that the fit then lost, and no chain could cross to it.
     hits = np.vstack(
@@ -108,10 +111,11 @@ def with_rare_outputs(problem: Problem, cover: Cover, pilot: Run, rare: np.ndarr
     return replace(cover, pool=pool, known=known, fit=fit, has_loose_ends=was_cut)
 
 
-def _cover_of(problem: Problem, tilted: Tilted, of_density: Cover) -> Cover | None:
+def _cover_of(problem: Problem, tilted: Tilted, of_density: Cover, is_short: bool) -> Cover | None:
     """None if the outputs never vary, or if what was found is a pole."""
     mixture, effort = of_density.mixture, Effort.of(problem.search, tilted)
     effort = effort._replace(rugged=effort.usual)  # walls make for endless false peaks
+    effort = effort._replace(most=effort.usual) if is_short else effort
     cover = problem.blank_cover(tilted, lambda n, rng: _far_points(mixture, n, rng), effort)
     # This mass is itself what is integrated, so a share of it moves the output by just that share.
     log_negligible = math.log(min(problem.goal.tightest, 0.03) / 30)
