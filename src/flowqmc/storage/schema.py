@@ -51,6 +51,19 @@ PARTS: Mapping[str, Part] = {
     "level": Part("estimation.verdict.Level", "n error log_evidence_error"),
     # Transports
     "transport": Part("maps.transport.Transport", "mixture strata point_set cuts report balanced"),
+    "multilevel_transport": Part(
+        "maps.transport.MultilevelTransport",
+        "mixture strata point_set cuts report balanced locals",
+    ),
+    "local_map": Part(
+        "maps.conditional.local_map.LocalMap",
+        "globals=shared locals=local band centre spreads slopes scales factor is_shaped "
+        "temperatures step gradients is_multimodal",
+    ),
+    "band": Part("maps.conditional.band.Band", "mask colours"),
+    "sketched_band": Part(
+        "maps.conditional.band.SketchedBand", "mask colours probes decoder examples"
+    ),
     "stratum": Part("maps.transport.Stratum", "base depth flow"),
     "fit_report": Part(
         "maps.transport.FitReport",

@@ -125,6 +125,8 @@ class Density:
             if parameter.sample is not None and parameter.dim:
                 drawn = parameter.unconstrain(parameter.draw(n, rng))
                 columns[:] = np.where(np.isfinite(drawn), drawn, columns)
+            elif parameter.is_unconstrained_form:  # a solver could stall far out in a log
+                columns *= _BLIND_SPREADS[0]
             elif parameter.transform is None:
                 open_sides = np.isinf(parameter.box.bounds[parameter.box.free]).sum(axis=1)
                 columns[:, open_sides == 1] *= _BLIND_SPREADS[0]

@@ -32,6 +32,7 @@ class Parameter:
     host_log_prior: Callable[[np.ndarray], np.ndarray] | None = None  # a batch, in NumPy
     sample: Callable[[int, np.random.Generator], np.ndarray] | None = None
     circular: bool = False
+    is_unconstrained_form: bool = False  # of a constrained variable that an adapter holds
     joint: bool = False  # `host_log_prior` gives one term for the array, not one for each element
 
     @cached_property
@@ -118,6 +119,16 @@ class Space:
         ]
         sides = np.concatenate([np.isfinite(box.bounds[box.free]).sum(axis=1) for box in boxes])
         return UnitBox(sides == 2, sides == 1)
+
+    @property
+    def constrained_coordinates(self) -> list[np.ndarray]:
+        """For each parameter, those of its coordinates that are logs, logits or the like."""
+        is_bounded, found = self.unit_box.intervals | self.unit_box.half_lines, []
+        for name, parameter in self.parameters.items():
+            own = np.arange(self.dim)[self.coordinates[name]]
+            is_whole = parameter.is_unconstrained_form or parameter.transform is not None
+            found.append(own if is_whole else own[is_bounded[own]])
+        return found
 
     @cached_property
     def has_host_prior(self) -> bool:

@@ -1,37 +1,36 @@
 """Choosing the map of the locals, by the work that it predicts for a given accuracy."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from flowqmc.fitting.multilevel.structure import Structure
 from flowqmc.fitting.multilevel.warm_up import Typical
-from flowqmc.maps.conditional.band import solve
 from flowqmc.maps.conditional.local_map import LocalMap
 from flowqmc.targets.density import LogDensity
 
-_LARGEST_SHAPED_BLOCK = 4
-_MOST_COLOURS = 256  # beyond this, one Hessian has to serve all values of the globals
-_FEW_COLOURS = 8
-_MOST_TEMPERATURES = 1024
-_STEPS = 0.8, 0.4, 0.2
+LARGEST_SHAPED_BLOCK = 4
+
 _TRIED_PAIRS = 4
+_TEMPERATURES = 8, 16, 32, 64, 128, 256
+_STEPS = 0.8, 0.4, 0.2
+_SCATTER_OF_ANNEALING = 0.4  # as a variance: its moves undo the evenness of the points
+_VARIANCE_PER_GLOBAL = 0.1
+_HOPELESS = 1e6
 
 
 class Trial(NamedTuple):
-    """A map, the variance of its log weights at fixed globals, and its predicted work."""
+    """A map, the variance of its log weights at fixed globals, and the log of its predicted work."""
 
     map: LocalMap
     variance: float
     work: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Trials:
-    """Tries maps at typical values of the globals, for a goal of `tolerance`.
+    """Maps that have been tried at typical values of the globals, for a goal of `tolerance`.
 
     Variances count `caution` times, since a few points show nothing of the weights' tails.
     """
@@ -41,24 +40,41 @@ class Trials:
     tolerance: float
     caution: float
     rng: np.random.Generator
+    made: list[Trial] = field(default_factory=list)
 
-    def best(self, structure: Structure, to_beat: float) -> Trial | None:
-        """The best map of a structure; None if none could have less work than `to_beat`."""
-        fewest = self._work(structure.shared, 4, 0.0)
-        if fewest >= to_beat:
-            return None
-        newton, fixed = self._gaussians(structure)
-        colours = len(structure.band.directions)
-        starts = [newton] * (colours <= _MOST_COLOURS) + [fixed] * (colours > _FEW_COLOURS)
-        found: list[Trial] = []
-        for start in starts:
-            found.append(plain := self.tried(start))
-            for trial in self._refinements(plain, min(to_beat, *(t.work for t in found))):
-                found.append(trial)
-        return min(found, key=lambda trial: trial.work)
+    @property
+    def best(self) -> Trial:
+        return min(self.made, key=lambda trial: trial.work)
 
-    def tried(self, local_map: LocalMap) -> Trial:
-        """By a few pairs of points at each of a few values of the globals."""
+    def offer(self, gaussian: LocalMap) -> None:
+        """Try a map with no step beyond its Gaussian, unless even an exact one would be too dear."""
+        fewest = len(gaussian.band.directions) if gaussian.factor is None else 2
+        if self._may_gain(gaussian, fewest, 0.0):
+            self._tried(gaussian)
+
+    def refine(self) -> None:
+        """Try shapes and annealing on top of the Gaussians, the closest first."""
+        for plain in sorted(self.made, key=lambda trial: trial.variance):
+            start = plain.map
+            is_apart = start.factor is None and start.band.ranks.max() < LARGEST_SHAPED_BLOCK
+            if is_apart and self._may_gain(start, start.gradients + 8, 0.0):
+                self._tried(replace(start, is_shaped=True))
+            self._anneal(plain)
+
+    def _anneal(self, plain: Trial) -> None:
+        """Ever longer, for as long as that may gain."""
+        last, steps = plain, _STEPS
+        for count in _TEMPERATURES:
+            # The variance falls at best in proportion to the length.
+            least = last.variance * max(last.map.temperatures, 1) / count
+            annealed = replace(plain.map, temperatures=count)
+            if least < 2 and self._may_gain(annealed, plain.map.gradients + 2 * count, least):
+                trials = [self._tried(replace(annealed, step=step)) for step in steps]
+                last = min(trials, key=lambda trial: trial.variance)
+                steps = last.map.step, last.map.step / 2
+
+    def _tried(self, local_map: LocalMap) -> Trial:
+        """By a few pairs of points at the globals of each chain."""
         shared = np.repeat(self.typical.states[-1][:, local_map.shared], _TRIED_PAIRS, axis=0)
         before, log_weights = self.density.budget.evaluations, []
         for start in range(0, len(shared), local_map.batch_size):
@@ -68,53 +84,29 @@ class Trials:
             heights = self.density.log_prob(points.reshape(-1, self.density.dim))
             log_weights.append(heights.reshape(2, -1) + log_factors)
         gradients = (self.density.budget.evaluations - before) / len(shared)
-        first, second = np.hstack(log_weights).reshape(2, -1, _TRIED_PAIRS)
-        # For normal log weights, a pair's mean weight has this log of its second moment.
-        odd, even = np.mean((first - second) ** 2, axis=1) / 4, np.var(first + second, 1, ddof=1) / 4
-        variances = np.nan_to_num(np.logaddexp(odd, -odd) - math.log(2) + even, nan=1e6).clip(0, 1e6)
-        # One chain may lie where there is no mass.
-        variance = float(np.sort(variances)[:-1].mean())
-        work = self._work(local_map.shared, gradients, self.caution * variance)
-        return Trial(replace(local_map, gradients=gradients), variance, work)
+        variances = _variances(*np.hstack(log_weights).reshape(2, -1, _TRIED_PAIRS))
+        variance = float(np.sort(variances)[:-1].mean())  # one chain may lie where there is no mass
+        work = self._work(local_map, gradients, variance)
+        self.made.append(Trial(replace(local_map, gradients=gradients), variance, work))
+        return self.made[-1]
 
-    def _work(self, shared: np.ndarray, gradients: float, variance: float) -> float:
-        """In logs. The error from the globals grows with their number, and falls the faster."""
-        of_globals = min(10 * self.tolerance, 0.1) * (1 + len(shared) / 4) ** 2
-        return math.log(gradients) + variance + math.log1p(of_globals - math.exp(-variance))
+    def _may_gain(self, local_map: LocalMap, gradients: float, variance: float) -> bool:
+        return not self.made or self._work(local_map, gradients, variance) < self.best.work
 
-    def _refinements(self, plain: Trial, to_beat: float) -> Iterator[Trial]:
-        """Shapes, and then ever longer annealing for as long as that may gain."""
-        start, shared = plain.map, plain.map.shared
+    def _work(self, local_map: LocalMap, gradients: float, variance: float) -> float:
+        """The error from the globals grows with their number, and counts less in a long run."""
+        count = len(local_map.shared)
+        variance = self.caution * variance + _SCATTER_OF_ANNEALING * (local_map.temperatures > 0)
+        of_globals = min(10 * self.tolerance, 0.1) * (1 + count / 4) ** 2
+        log_cost = math.log(gradients) + _VARIANCE_PER_GLOBAL * count
+        return log_cost + variance + math.log1p(of_globals - math.exp(-variance))
 
-        def may_gain(gradients: float) -> bool:
-            return self._work(shared, start.gradients + gradients, 0.0) < to_beat
 
-        if start.factor is None and start.band.ranks.max() < _LARGEST_SHAPED_BLOCK and may_gain(8):
-            yield (trial := self.tried(replace(start, is_shaped=True)))
-            to_beat = min(to_beat, trial.work)
-        temperatures, steps = 8, _STEPS
-        while temperatures <= _MOST_TEMPERATURES and may_gain(2 * temperatures):
-            trials = [self.tried(replace(start, temperatures=temperatures, step=s)) for s in steps]
-            yield (trial := min(trials, key=lambda trial: trial.variance))
-            to_beat, steps = min(to_beat, trial.work), (trial.map.step, trial.map.step / 2)
-            temperatures *= 2 if trial.variance < 4 else 4
-            # The variance falls at best in proportion to the length.
-            if trial.variance * trial.map.temperatures > 4 * _MOST_TEMPERATURES:
-                return
+def _variances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each row of pairs of log weights, the log of their mean weight's second moment.
 
-    def _gaussians(self, structure: Structure) -> tuple[LocalMap, LocalMap]:
-        """One that follows the mode of the locals, and one that only moves with the globals."""
-        shared, local, band = structure
-        centre, spreads = np.median(self.typical.points, axis=0), self.typical.spreads[shared]
-        flat = np.zeros((len(shared), len(local)))
-        rough = LocalMap(shared, local, band, centre, spreads, flat, self.typical.scales[local])
-        found = rough.gaussians(self.density.gradient, centre[shared][None])
-        (mode,) = found.conditionals.filled(found.centres)
-        shifts = np.zeros((len(shared) + 1, len(mode)))
-        shifts[np.arange(len(shared)), shared] = 1e-3 * spreads
-        gradients = self.density.gradient(mode + shifts)[1][:, local]
-        mixed = np.nan_to_num(gradients[:-1] - gradients[-1]) / 1e-3
-        slopes = solve(found.factors, solve(found.factors, mixed), transposed=True)
-        newton = replace(rough, centre=mode, slopes=slopes)
-        # The mode is far from the mass if the locals are many and skewed.
-        return newton, replace(newton, factor=found.factors[0])
+    That is by the formula for normal log weights, since a few points would understate it.
+    """
+    odd, even = np.mean((first - second) ** 2, axis=1) / 4, np.var(first + second, 1, ddof=1) / 4
+    variances = np.logaddexp(odd, -odd) - math.log(2) + even
+    return np.nan_to_num(variances, nan=_HOPELESS).clip(0, _HOPELESS)

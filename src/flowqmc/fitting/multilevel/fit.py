@@ -1,19 +1,21 @@
 """From a large model to a run: structure, a map for the locals, and the usual loop on the rest."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 
 import numpy as np
 
+from flowqmc.errors import BudgetError
 from flowqmc.estimation.first_look import look_at_outputs
 from flowqmc.estimation.run import Run
 from flowqmc.fitting.loop import fit
-from flowqmc.fitting.multilevel.choice import Trial, Trials
+from flowqmc.fitting.multilevel.choice import LARGEST_SHAPED_BLOCK, Trials
+from flowqmc.fitting.multilevel.gaussians import gaussian_maps
 from flowqmc.fitting.multilevel.marginal import marginal_of
 from flowqmc.fitting.multilevel.restarts import has_other_modes
 from flowqmc.fitting.multilevel.structure import (
+    MOST_SCALES,
     Structure,
     by_degree,
     dependences,
@@ -36,7 +38,7 @@ _FEWEST_DIMENSIONS = 31
 _TOLERABLE_VARIANCE = 2.0
 _MOST_SCALE_CANDIDATES = 512
 _GIVEN_DRAWS = 32 * CHAINS
-_SEARCH_SECONDS = 20.0
+_SEARCH_SECONDS = 2.0
 
 
 def fit_any(
@@ -49,9 +51,21 @@ def fit_any(
     """An empty run of a map with locals, if the model has such; and otherwise of a joint map."""
     density = problem.density
     must_split, found = density.dim > MAX_JOINT_DIMENSION, None
-    if must_split or (density.dim >= _FEWEST_DIMENSIONS and _can_split(problem)):
+    if must_split and (obstacle := _obstacle(density)):
+        raise ValueError(
+            f"a target of more than {MAX_JOINT_DIMENSION} coordinates {obstacle}, and this one has "
+            f"{density.dim:,}"
+        )
+    if density.dim >= _FEWEST_DIMENSIONS and not _obstacle(density):
         with density.budget.phase(share / 2):
             found = _local_map(problem, samples, must_split)
+    if found is None and must_split:
+        if density.budget.interrupted:
+            raise KeyboardInterrupt
+        raise BudgetError(
+            f"the budget ran out after {density.budget.evaluations:,} evaluations, before the "
+            "model's structure was found; allow for more time, and at least 50,000 evaluations"
+        )
     if found is None:
         return fit(problem, samples, share, stream, replicates)
     local_map, typical = found
@@ -72,13 +86,19 @@ def checked_any(
         return checked(problem, transport, stream, replicates)
     of_globals = Transport(**_fields_of(transport))
     return _with_locals(
-        problem, transport.locals, lambda marginal: checked(marginal, of_globals, stream, replicates)
+        problem,
+        transport.locals,
+        lambda marginal: checked(marginal, of_globals, stream, replicates),
     )
 
 
-def _can_split(problem: Problem) -> bool:
-    model = problem.density.model
-    return model.function is not None and model.differentiable and not model.periodic
+def _obstacle(density: Density) -> str | None:
+    """Why its locals could not be mapped."""
+    if density.model.function is None:
+        return "needs a log density"
+    if not density.differentiable:
+        return "needs gradients, from JAX code, a model or gradient="
+    return "can have no periodic parameters" if density.model.periodic else None
 
 
 def _local_map(
@@ -92,28 +112,46 @@ def _local_map(
     typical = known is not None and typical_of(density, rng.permutation(known))
     typical = typical or warmed_up(density, known, rng)
     caution = 2.0 if problem.earlier is None else 8.0  # an earlier map met large weights
-    trials, best = Trials(density, typical, tolerance, caution, rng), None
-    for structure in _structures(density, typical, rng):
-        trial = trials.best(structure, math.inf if best is None else best.work)
-        best = min(filter(None, (best, trial)), key=lambda trial: trial.work)
-    assert isinstance(best, Trial)
+    trials = Trials(density, typical, tolerance, caution, rng)
+    with density.budget.phase(0.7):
+        for structure in _structures(density, typical, rng):
+            for gaussian in gaussian_maps(density, structure, typical, rng):
+                trials.offer(gaussian)
+        trials.refine()
+    if not trials.made:
+        return None
+    best = trials.best
     is_multimodal = has_other_modes(density, best.map, typical, tolerance, rng)
     if not must_split and (is_multimodal or best.variance > _TOLERABLE_VARIANCE):
         return None
     return replace(best.map, is_multimodal=is_multimodal), typical
 
 
-def _structures(density: Density, typical: Typical, rng: np.random.Generator) -> Iterator[Structure]:
+def _structures(
+    density: Density, typical: Typical, rng: np.random.Generator
+) -> Iterator[Structure]:
+    """By the Hessian's graph; and unless that leaves nothing to gain, with the scales as globals."""
     graph, dim = dependences(density, typical), density.dim
-    degrees, shared = np.ones(dim), None
+    degrees, seen = np.ones(dim), [[]]
     if graph is not None:
-        yield (structure := split(graph, dim, shared := by_degree(graph)))
-        if structure.band.mask.shape[1] == 1 and len(shared) <= 8:
-            return
-        degrees = graph.sum(axis=1)
+        shared, degrees = by_degree(graph), graph.sum(axis=1)
+        if len(shared) < dim / 2:
+            yield (structure := split(graph, dim, shared))
+            if structure.band.ranks.max() < LARGEST_SHAPED_BLOCK and len(shared) <= MOST_SCALES:
+                return
+            seen.append(shared.tolist())
     candidates = np.argsort(-degrees, kind="stable")[:_MOST_SCALE_CANDIDATES]
-    if not np.array_equal(scales := scales_among(density, typical, candidates, rng), shared):
-        yield split(graph, dim, scales)
+    for shared in _constrained(density), scales_among(density, typical, candidates, rng):
+        if shared.tolist() not in seen:
+            seen.append(shared.tolist())
+            yield split(graph, dim, shared)
+
+
+def _constrained(density: Density) -> np.ndarray:
+    """The coordinates of the smallest parameters that have bounds, as most scales do."""
+    groups = sorted(density.model.space.constrained_coordinates, key=len)
+    count = np.searchsorted(np.cumsum([len(group) for group in groups]), MOST_SCALES, "right")
+    return np.sort(np.concatenate([np.empty(0, int), *groups[:count]]))
 
 
 def _with_locals(problem: Problem, local_map: LocalMap, fitted: Callable[[Problem], Run]) -> Run:
@@ -123,7 +161,9 @@ def _with_locals(problem: Problem, local_map: LocalMap, fitted: Callable[[Proble
         search = problem.search
         if search == "normal":
             effort = Effort.of(search, marginal)
-            search = int(np.clip(_SEARCH_SECONDS / marginal.seconds, effort.least, effort.usual))
+            search = int(
+                np.clip(_SEARCH_SECONDS / marginal.seconds, 2 * effort.least, effort.usual)
+            )
         run = fitted(replace(problem, density=marginal, search=search, earlier=None))
     transport = MultilevelTransport(**_fields_of(run.transport), locals=local_map)
     probes = problem.insist(lambda: density.evaluate(local_map.centre[None].repeat(4, axis=0)))

@@ -83,8 +83,12 @@ def _evaluated(marginal: _Marginal, task: tuple[np.ndarray, float]) -> Evaluatio
     gradients = Gradients(marginal.model, deadline)
     points, log_factors = local_map.pairs(gradients, shared, z)
     both = model.evaluate(points.reshape(2 * len(shared), -1), np.empty(0), deadline)
-    log_weights = np.nan_to_num(both.log_density.reshape(2, -1) + log_factors, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-    first = some_rows(both if marginal.has_outputs else both._replace(point={}, derived={}), slice(len(shared)))
+    log_weights = np.nan_to_num(
+        both.log_density.reshape(2, -1) + log_factors, nan=-np.inf, posinf=-np.inf, neginf=-np.inf
+    )
+    first = some_rows(
+        both if marginal.has_outputs else both._replace(point={}, derived={}), slice(len(shared))
+    )
     return first._replace(
         log_density=np.logaddexp(*log_weights) - math.log(2), calls=gradients.calls + both.calls
     )

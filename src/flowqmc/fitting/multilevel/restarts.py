@@ -28,7 +28,12 @@ def has_other_modes(
         shared = np.tile(point[local_map.shared], (4, 1))
         own = local_map.gaussians(density.gradient, shared[:1])
         centre, scales = own.centres[0], 1 / own.factors[0, :, 0]
-        starts = [point[local], far[local], -centre, centre + 8 * scales * rng.normal(size=len(local))]
+        starts = [
+            point[local],
+            far[local],
+            -centre,
+            centre + 8 * scales * rng.normal(size=len(local)),
+        ]
         others = local_map.gaussians(density.gradient, shared, np.array(starts))
         floor = own.conditionals(own.centres)[0][0] + math.log(tolerance / 10)
         for other in others.centres:
@@ -41,6 +46,8 @@ def has_other_modes(
                 own.conditionals(centre + share * (np.array(swaps)[:, None] - centre))[0]
                 for share in (1, 0.5)
             )
-            if np.any((tops > floor) & (middles < np.minimum(tops, floor - math.log(tolerance / 10)))):
+            if np.any(
+                (tops > floor) & (middles < np.minimum(tops, floor - math.log(tolerance / 10)))
+            ):
                 return True
     return False

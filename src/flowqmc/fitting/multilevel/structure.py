@@ -8,17 +8,19 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from flowqmc.fitting.multilevel.warm_up import Typical
+from flowqmc.fitting.multilevel.warm_up import CHAINS, Typical
 from flowqmc.maps.conditional.band import Band
 from flowqmc.targets.density import LogDensity
 
 MOST_GLOBALS = 96
+MOST_SCALES = 12
 
 _PRIMES = 4
 _ROUNDING = 1e-10
 _MOST_ENTRIES = 2**22  # of a Hessian, or of its band
-_MOST_SCALES = 12
-_LEFT_BY_SCALES = 0.05  # of the change of the whitened Hessian, for each local
+_LEFT_BY_SCALES = 0.05  # as a share of the largest change
+_DIFFERENCE = 1e-4
+_POINTS = 3
 _ROWS = 256
 
 
@@ -36,15 +38,18 @@ def dependences(density: LogDensity, typical: Typical) -> sparse.csr_array | Non
     Coordinates are moved in groups, by their remainders modulo a few primes. Two depend on each
     other if every group of either moved the slope of the other, which takes about 4 √dim gradients.
     """
-    dim, point = density.dim, typical.points[-1]
+    dim = density.dim
     moduli = [dim] if dim <= 512 else _primes_above(math.isqrt(dim) + 32)
     steps = 0.1 * typical.scales * (1.5 + np.sin(np.arange(dim)))  # unequal, so none cancel
-    (here,) = density.gradient(point[None])[1]
-    noise = _ROUNDING * (np.abs(here) + 1 / typical.scales)
-    groups, moved = [np.arange(dim) % modulus for modulus in moduli], []
-    for group in groups:
-        shifted = point + steps * (group == np.arange(group.max() + 1)[:, None])
-        moved.append((np.abs(density.gradient(shifted)[1] - here) > noise).T)
+    groups = [np.arange(dim) % modulus for modulus in moduli]
+    moved = [np.zeros((dim, modulus), bool) for modulus in moduli]
+    # At one point, a term may have underflowed. Large models cannot afford to look at many.
+    for point in typical.states[-1][: CHAINS if dim <= 128 else 2]:
+        (here,) = density.gradient(point[None])[1]
+        noise = _ROUNDING * (np.abs(here) + 1 / typical.scales)
+        for own, group in zip(moved, groups, strict=True):
+            shifted = point + steps * (group == np.arange(group.max() + 1)[:, None])
+            own |= (np.abs(density.gradient(shifted)[1] - here) > noise).T
     pieces = []
     for rows in _in_pieces(dim):
         tests = (own[rows][:, group] for own, group in zip(moved, groups, strict=True))
@@ -73,22 +78,36 @@ def scales_among(
 
     Given such scales, the rest of a hierarchy or a Gaussian process is nearly Gaussian.
     """
-    point, scales, chosen = typical.points[-1], typical.scales, []
-    is_local, first = np.ones(density.dim, bool), None
-    while len(chosen) < min(_MOST_SCALES, len(candidates), density.dim - 1):
-        probe = 1e-3 * scales * rng.choice([-1.0, 1.0], density.dim) * is_local
+    is_local, chosen, first = np.ones(density.dim, bool), [], 0.0
+    while len(chosen) < min(MOST_SCALES, len(candidates), density.dim - 1):
         rest = candidates[is_local[candidates]]
-        shifts = np.zeros((len(rest) + 1, density.dim))
-        shifts[np.arange(len(rest)), rest] = scales[rest] / 2
-        before, after = (density.gradient(point + shifts + offset)[1] for offset in (0, probe))
-        products = (after - before) * scales * is_local / 1e-3
-        changes = np.nan_to_num(4 * ((products[:-1] - products[-1]) ** 2).sum(axis=1))
-        first = changes.max() if first is None else first
-        if chosen and changes.max() < _LEFT_BY_SCALES * first:
+        changes = np.median(
+            [
+                _changes(density, point, typical.scales * is_local, rest, rng)
+                for point in typical.states[-1][:_POINTS]
+            ],
+            axis=0,
+        )
+        if changes.max() < _LEFT_BY_SCALES * (first := max(first, changes.max())):
             break
         chosen.append(rest[np.argmax(changes)])
         is_local[chosen[-1]] = False
     return np.sort(chosen)
+
+
+def _changes(
+    density: LogDensity,
+    point: np.ndarray,
+    scales: np.ndarray,
+    moved: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The squared change of the Hessian times a random vector, as each coordinate is `moved`."""
+    points = np.tile(point, (len(moved) + 1, 1))
+    points[np.arange(len(moved)), moved] += scales[moved] / 2
+    probe = _DIFFERENCE * scales * rng.choice([-1.0, 1.0], len(point))
+    products = (density.gradient(points + probe)[1] - density.gradient(points)[1]) * scales
+    return np.nan_to_num(((products[:-1] - products[-1]) ** 2).sum(axis=1))
 
 
 def split(graph: sparse.csr_array | None, dim: int, shared: np.ndarray) -> Structure:
@@ -110,10 +129,12 @@ def _in_band_order(graph: sparse.csr_array, local: np.ndarray) -> tuple[np.ndarr
 
 
 def _band(graph: sparse.csr_array, width: int) -> Band:
-    size, (rows, columns) = graph.shape[0], sparse.tril(graph).nonzero()
+    if graph.nnz > (size := graph.shape[0]) ** 2 / 2:
+        return Band(np.tri(size, dtype=bool)[::-1], np.arange(size))
+    rows, columns = sparse.tril(graph).nonzero()
     mask = np.zeros((size, width), bool)
     mask[columns, rows - columns] = True
-    return Band(mask, np.arange(size) if graph.nnz > size**2 / 2 else _coloured(graph))
+    return Band(mask, _coloured(graph))
 
 
 def _coloured(graph: sparse.csr_array) -> np.ndarray:

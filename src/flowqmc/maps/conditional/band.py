@@ -42,29 +42,59 @@ class Band:
         blocks = self.blocks
         return np.arange(len(blocks)) - np.searchsorted(blocks, blocks)
 
-    def matrices(self, products: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """From their `products` (colours, n, size) with `steps` in each of the `directions`."""
+    def matrices(self, products: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """From their `products` (directions, n, size) with the `directions` times `scales`."""
         size, width = self.mask.shape
         rows = np.minimum(np.arange(size)[:, None] + np.arange(width), size - 1)
         entries = products.transpose(1, 0, 2)[:, self.colours[:, None], rows]
-        return np.where(self.mask, entries / steps[:, None], 0.0)
+        return np.where(self.mask, entries / scales[:, None], 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class SketchedBand(Band):
+    """For too many colours. Matrices are combinations of some `examples`, told by a few `probes`.
+
+    Scale parameters enter a Hessian linearly, through a few functions of them, so a few dozen
+    examples span nearly all that it does.
+
+    Attributes:
+        decoder: from the products with all probes, end to end, to the share of each example.
+    """
+
+    probes: np.ndarray
+    decoder: np.ndarray
+    examples: np.ndarray
+
+    @property
+    def directions(self) -> np.ndarray:
+        return self.probes
+
+    def matrices(self, products: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        # Row by row, so that rounding does not depend on the batch.
+        shares = np.hstack(list(products))[:, None] @ self.decoder
+        return (shares @ self.examples.reshape(len(self.examples), -1)).reshape(
+            -1, *self.mask.shape
+        )
 
 
 def cholesky(matrices: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """Lower factors. Where a matrix is not positive, the `usual` diagonal is added to it."""
+    """Lower factors. Where a matrix is not positive, some of the `usual` diagonal is added."""
     matrices = np.nan_to_num(matrices, posinf=0, neginf=0)
     if (width := matrices.shape[2]) == 1:
         return np.sqrt(np.where(matrices > 0, matrices, usual[:, None]))
     factors = np.zeros(matrices.shape)
     factors[:, :, 0] = np.sqrt(usual)
     for matrix, factor in zip(matrices, factors, strict=True):
+        diagonal, damping = matrix[:, 0].copy(), np.zeros(len(usual))
         for _ in range(_MOST_REPAIRS):
             found, failed = lapack.dpbtrf(matrix.T, lower=1)
             if not failed:
                 factor[:] = found.T
                 break
-            rows = slice(max(failed - width, 0), failed)
-            matrix[rows, 0] = 1.5 * np.abs(matrix[rows, 0]) + usual[rows] / 8
+            rows = slice(max(failed - width, 0), failed + width - 1)
+            # The wider the band, the flatter its flattest direction can be.
+            damping[rows] = np.maximum(4 * damping[rows], width**-3.0)
+            matrix[:, 0] = diagonal + damping * usual
     return factors
 
 

@@ -11,7 +11,7 @@ Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Log densities and their gradients at points (n, dim)."""
 
 _MOST_STEPS = 24
-_DIFFERENCE = 1e-4  # in conditional standard deviations
+_DIFFERENCE = 1e-6  # in conditional standard deviations
 _FIRST_REACH = 8.0  # the longest first step, in the same
 
 
@@ -37,6 +37,10 @@ class Conditionals:
         """Log densities and their gradients by the locals."""
         values, gradients = self.gradient(self.filled(x).reshape(-1, self.points.shape[1]))
         return values.reshape(x.shape[:-1]), gradients.take(self.local, axis=1).reshape(x.shape)
+
+    def curvatures(self, x: np.ndarray, slopes: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Minus the Hessians at `x`, where the gradients are `slopes`, times each of `vectors`."""
+        return (slopes - self(x + _DIFFERENCE * vectors[:, None])[1]) / _DIFFERENCE
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,15 +78,19 @@ def laplace(
     heights, slopes = conditionals(x)
     factors = np.zeros((len(x), *band.mask.shape))
     factors[:, :, 0] = 1 / scales
-    steps, reach = np.zeros(x.shape), np.full(len(x), _FIRST_REACH)
+    # Each independent local's step may be cut by itself; otherwise that would turn the step.
+    steps, reach = (
+        np.zeros(x.shape),
+        np.full(len(x), _FIRST_REACH if factors.shape[2] == 1 else np.inf),
+    )
     moved = active = np.flatnonzero(np.isfinite(slopes).all(axis=1))
     for _ in range(_MOST_STEPS):
         if not len(active):
             break
         if len(moved):
-            shifted = x[moved] + (band.directions * _DIFFERENCE * scales)[:, None]
-            products = slopes[moved] - conditionals.take(moved)(shifted)[1]
-            factors[moved] = cholesky(band.matrices(products, _DIFFERENCE * scales), usual)
+            own = conditionals.take(moved)
+            products = own.curvatures(x[moved], slopes[moved], band.directions * scales)
+            factors[moved] = cholesky(band.matrices(products, scales), usual)
             steps[moved] = solve(factors[moved], solve(factors[moved], slopes[moved]), True)
         limits = reach[active, None] * scales
         tried = steps[active].clip(-limits, limits)
@@ -90,8 +98,7 @@ def laplace(
         is_better = (new_heights > heights[active] - slack) & np.isfinite(new_slopes).all(axis=1)
         moved, failed = active[is_better], active[~is_better]
         reach[moved] *= 4
-        reach[failed] = np.abs(tried[~is_better] / scales).max(axis=1) / 3
-        steps[failed] = tried[~is_better] / 2
+        steps[failed] = tried[~is_better] / 3
         if len(moved):
             x[moved] += tried[is_better]
             heights[moved], slopes[moved] = new_heights[is_better], new_slopes[is_better]

@@ -10,7 +10,7 @@ import numpy as np
 
 from flowqmc.maps.box import LOG_ROOT_TWO_PI
 from flowqmc.maps.conditional.annealing import annealed
-from flowqmc.maps.conditional.band import Band
+from flowqmc.maps.conditional.band import Band, SketchedBand
 from flowqmc.maps.conditional.laplace import Conditionals, Gaussians, Gradient, laplace
 from flowqmc.maps.conditional.shapes import NODES, shaped
 
@@ -54,6 +54,7 @@ class LocalMap:
     @property
     def kind(self) -> str:
         start = "Laplace" if self.factor is None else "Gaussian"
+        start = f"sketched {start}" if isinstance(self.band, SketchedBand) else start
         if self.temperatures:
             return f"{start}, {self.temperatures} temperatures"
         return f"{start}, shaped" if self.is_shaped else start

@@ -81,7 +81,10 @@ def _parameter(transform: Any, shape: Sequence[int], draws: np.ndarray | None) -
     circular = isinstance(transform, CircularTransform)
     edge = np.full(math.prod(shape), np.pi if circular else np.inf)
     sample = None if draws is None else resampler(draws)
-    return Parameter(shape, Box(-edge, edge), sample=sample, circular=circular)
+    box, is_transformed = Box(-edge, edge), transform is not None and not circular
+    return Parameter(
+        shape, box, sample=sample, circular=circular, is_unconstrained_form=is_transformed
+    )
 
 
 def _unconstrained(model: Any, rv: Any) -> Any:

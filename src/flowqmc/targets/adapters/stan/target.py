@@ -66,20 +66,16 @@ class _Batched:
 
 
 def _space(stan: Any, parameters: Columns) -> Space:
-    """The search starts closer to 0 in a log or a logit, where a solver could stall far out."""
+    """Stan does not say which parameters have constraints, so we see which values it changes."""
     u, own = np.linspace(0.1, 0.2, stan.param_unc_num()), {}
     x = np.full(stan.param_num(), math.nan)
     with suppress(RuntimeError):  # stanli checks the transformed parameters too
         x = stan.param_constrain(u)
     for name, columns in _columns(stan.param_unc_names()).items():
         is_free = name in parameters and set(x[parameters[name]].flat) == set(u[columns].flat)
-        sample = None if is_free else partial(_near_zero, columns.size)
-        own[name] = Parameter((columns.size,), Box.unbounded(columns.size), sample=sample)
+        box = Box.unbounded(columns.size)
+        own[name] = Parameter((columns.size,), box, is_unconstrained_form=not is_free)
     return Space(own)
-
-
-def _near_zero(size: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.normal(0, 2, (n, size))
 
 
 def _columns(names: list[str]) -> Columns:
