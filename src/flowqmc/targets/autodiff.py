@@ -1,5 +1,6 @@
 """The part of a log density that is a JAX program, and its gradient."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from flowqmc.targets.tracing import Trace, over_rows
 _WORTH_OPTIMISING_SECONDS = 1e-5  # below this, optimising takes longer than it saves in a fit
 _GRADIENT_COST = 8  # in evaluations
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 16, 64
+_CACHED_ELEMENTS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +66,10 @@ class Autodiff:
     @cached_property
     def _chunk(self) -> int:
         width = max(self.support.space.dim, self.recorded.width if self.recorded else 0)
-        return min(
-            chunk_size(width, _GRADIENT_COST * self._seconds, _SMALLEST_CHUNK), _LARGEST_CHUNK
-        )
+        most = _LARGEST_CHUNK
+        if jax.default_backend() == "cpu":  # a gradient keeps many arrays, which should stay cached
+            most = min(most, 2 ** int(math.log2(max(_CACHED_ELEMENTS // width, 1))))
+        return min(chunk_size(width, _GRADIENT_COST * self._seconds, _SMALLEST_CHUNK), most)
 
     @cached_property
     def _batched(self) -> Any:

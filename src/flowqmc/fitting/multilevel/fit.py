@@ -25,7 +25,6 @@ from flowqmc.fitting.multilevel.structure import (
 from flowqmc.fitting.multilevel.warm_up import CHAINS, Typical, typical_of, warmed_up
 from flowqmc.fitting.problem import Problem, Samples
 from flowqmc.fitting.report import checked
-from flowqmc.fitting.search import Effort
 from flowqmc.maps.conditional.local_map import LocalMap
 from flowqmc.maps.transport import MultilevelTransport, Transport
 from flowqmc.storage.journal import Journal
@@ -38,7 +37,6 @@ _FEWEST_DIMENSIONS = 31
 _TOLERABLE_VARIANCE = 2.0
 _MOST_SCALE_CANDIDATES = 512
 _GIVEN_DRAWS = 32 * CHAINS
-_SEARCH_SECONDS = 2.0
 
 
 def fit_any(
@@ -157,14 +155,8 @@ def _constrained(density: Density) -> np.ndarray:
 def _with_locals(problem: Problem, local_map: LocalMap, fitted: Callable[[Problem], Run]) -> Run:
     """The run of the whole model, from the one that is `fitted` to the marginal of its globals."""
     density = problem.density
-    with marginal_of(density, local_map) as marginal:
-        search = problem.search
-        if search == "normal":
-            effort = Effort.of(search, marginal)
-            search = int(
-                np.clip(_SEARCH_SECONDS / marginal.seconds, 2 * effort.least, effort.usual)
-            )
-        run = fitted(replace(problem, density=marginal, search=search, earlier=None))
+    with marginal_of(density, local_map, problem.goal.tightest) as marginal:
+        run = fitted(replace(problem, density=marginal, earlier=None))
     transport = MultilevelTransport(**_fields_of(run.transport), locals=local_map)
     probes = problem.insist(lambda: density.evaluate(local_map.centre[None].repeat(4, axis=0)))
     integrand = Integrand.examine(density.target, problem.f, probes)

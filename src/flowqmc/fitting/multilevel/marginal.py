@@ -22,18 +22,23 @@ from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.support import Support
 
 _SPREADS = 1.0, 2.0, 4.0, 8.0
+_SECONDS_TIMES_TOLERANCE = 0.2
 
 
 @contextmanager
-def marginal_of(density: Density, local_map: LocalMap) -> Iterator[Density]:
+def marginal_of(density: Density, local_map: LocalMap, tolerance: float) -> Iterator[Density]:
     """Its budget counts values of the globals, and is charged to that of `density` at the end."""
     budget, unit = density.budget, local_map.gradients
+    seconds = seconds_per_pair(density.model, local_map)
     own = Budget()
-    own.started, own.deadline = budget.started, budget.deadline
-    own.max_evaluations, own.granted = budget.evaluations_left / unit, budget.granted / unit
-    own.interrupted = budget.interrupted
+    own.started, own.deadline, own.interrupted = budget.started, budget.deadline, budget.interrupted
+    own.max_evaluations = budget.evaluations_left / unit
+    # The search and the audit take shares of what is granted. At full size they would take ten
+    # times as long as a dear marginal's final run.
+    fair = max(_SECONDS_TIMES_TOLERANCE / tolerance / seconds, 600 * (len(local_map.shared) + 8))
+    own.granted = min(budget.granted / unit, fair)
     function = _Marginal(density.model, local_map, has_outputs=True)
-    native = partial(NativeFunction, cost=seconds_per_pair(density.model, local_map))
+    native = partial(NativeFunction, cost=seconds)
     size, start = len(local_map.shared), local_map.centre[local_map.shared]
     sample = partial(_scattered, start, local_map.spreads)
     space = Space({"x": Parameter((size,), Box.unbounded(size), sample=sample)}, named=False)

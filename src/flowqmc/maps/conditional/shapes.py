@@ -11,6 +11,7 @@ from scipy import special
 
 from flowqmc.maps.box import LOG_ROOT_TWO_PI
 from flowqmc.maps.conditional.laplace import Gaussians
+from flowqmc.maps.hyperbolic import arcsinh, sinh
 
 NODES = 7.0 * np.sinh(1.5 * np.linspace(-1, 1, 11)) / np.sinh(1.5)
 
@@ -84,7 +85,7 @@ def _knots(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     residuals = np.where(np.isnan(residuals), -_LARGEST_RESIDUAL * np.sign(nodes), residuals)
     residuals = residuals.clip(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
     # A score that grows exponentially on one side would make a plain spline swing.
-    between = 4 * np.sinh(rule.from_nodes @ np.arcsinh(residuals / 4))
+    between = 4 * sinh(rule.from_nodes @ arcsinh(residuals / 4))
     log_density = rule.integrals @ between - np.append(rule.points, NODES)[:, None] ** 2 / 2
     log_density = np.maximum(log_density - log_density.max(axis=0), -300)
     density, count = np.exp(log_density), len(rule.points)
