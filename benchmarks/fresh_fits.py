@@ -18,7 +18,7 @@ import zlib
 import numpy as np
 
 from benchmarks import outcome
-from benchmarks.generated import FAMILIES, generate
+from benchmarks.generated import FAMILIES, MULTILEVEL_FAMILIES, generate
 from benchmarks.harness import median
 from benchmarks.resumable import ResumableStudy
 
@@ -61,10 +61,10 @@ def errors(problem, result):
     Log Z comes first. An output with no estimate or no error bar is infinitely far off.
     """
     exact = np.r_[problem.log_evidence, problem.mean]
-    estimate = np.r_[result.log_evidence, result.mean]
-    stderr = np.r_[result.log_evidence_stderr, result.stderr]
+    estimate = np.r_[result.log_evidence, result.mean[problem.scored]]
+    stderr = np.r_[result.log_evidence_stderr, result.stderr[problem.scored]]
     ends = zip(result.log_evidence_interval(LEVEL), result.error_interval(LEVEL), strict=True)
-    lower, upper = (np.r_[pair] for pair in ends)
+    lower, upper = (np.r_[evidence, means[problem.scored]] for evidence, means in ends)
     floor = TRUTH_ERROR * np.r_[1, np.abs(problem.mean)]
     with np.errstate(invalid="ignore"):
         reach = np.where(exact > estimate, upper - estimate, estimate - lower)
@@ -97,12 +97,14 @@ def summary(attempts):
 
 
 def tabulate(records):
-    groups = {family: [] for family in FAMILIES} | {f"all at {c}": [] for c in COLUMNS}
+    totals = [f"all at {column}" for column in COLUMNS]
+    names = *FAMILIES, *totals, "all", *MULTILEVEL_FAMILIES, "all multilevel"
+    groups = {name: [] for name in names}
     for key, run in records.rows.items():
         family, column, _ = key.split("/")
+        for name in [f"all at {column}", "all"] if family in FAMILIES else ["all multilevel"]:
+            groups[name].append(run)
         groups[family].append(run)
-        groups[f"all at {column}"].append(run)
-    groups["all"] = list(records.rows.values())
     return [{"family": name} | summary(runs) for name, runs in groups.items() if runs]
 
 
@@ -113,7 +115,7 @@ def add_options(parser):
 STUDY = ResumableStudy(
     name="fresh_fits",
     description=__doc__,
-    problems=tuple(FAMILIES),
+    problems=(*FAMILIES, *MULTILEVEL_FAMILIES),
     columns=COLUMNS,
     seeds=REPORTED_SEEDS,
     add_options=add_options,

@@ -9,6 +9,7 @@ from benchmarks.generated import integrands
 from benchmarks.generated.draws import log_uniform_integer
 from benchmarks.generated.families import FAMILIES
 from benchmarks.generated.model import Model
+from benchmarks.generated.multilevel import MULTILEVEL_FAMILIES, generate_multilevel
 from benchmarks.generated.placement import Placement
 
 DIALECTS = ("jax", "numpy")
@@ -17,6 +18,8 @@ RTOL_FOR_TOL = {1e-2: 2e-2, 1e-3: 1e-2}  # for rare events
 
 def generate(family, seed, dim=None):
     """The seed picks the dimension, unless that is given, the dialect and the kind of f."""
+    if family in MULTILEVEL_FAMILIES:
+        return generate_multilevel(family, seed, dim)
     build, *dims = FAMILIES[family]
     salt = zlib.crc32(family.encode())
     rng = np.random.default_rng([salt, seed])
@@ -35,6 +38,8 @@ class Problem:
     placement: Placement
     integrand: integrands.Integrand
     dialect: str
+
+    scored = slice(None)  # the outputs whose means are known
 
     @property
     def dim(self):

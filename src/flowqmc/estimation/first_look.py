@@ -23,6 +23,7 @@ def look_at_outputs(density: Density, integrand: Integrand, transport: Transport
     for mapped, evaluation in _glances(density, transport, size):
         # Far out, bounds and underflow make ties that are no steps.
         rows = np.flatnonzero((evaluation.log_density > -np.inf) & (mapped.core_weights > 1e-2))
+        rows = rows[rows % transport.copies == 0]  # mirror images may tie too
         if len(rows):
             outputs.append(finite_outputs(integrand, evaluation, mapped, rows)[0])
             log_weights.append(mapped.log_weights(evaluation.log_density)[rows])

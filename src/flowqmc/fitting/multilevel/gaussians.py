@@ -64,7 +64,7 @@ def _sketched(
     """With the Hessians at `points` as its examples."""
     band, scales, examples, sketches = exact.band, exact.scales, [], []
     probes = solve(factor, rng.choice([-1.0, 1.0], (_PROBES, len(scales))), transposed=True)
-    vectors = np.vstack([probes, band.directions * scales])
+    vectors = np.vstack([probes, band.directions * scales])[:, None]
     for point in points[:, None]:
         own, x = Conditionals(density.gradient, point, exact.local), point[:, exact.local]
         products = np.nan_to_num(own.curvatures(x, own(x)[1], vectors))

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flowqmc.maps.conditional.band import Band, cholesky, solve
+from flowqmc.maps.conditional.band import Band, SketchedBand, cholesky, solve
 
 Gradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Log densities and their gradients at points (n, dim)."""
 
 _MOST_STEPS = 24
+_SKETCH_ERROR = 0.5  # about twice the variance that it adds to the log weights
 _DIFFERENCE = 1e-6  # in conditional standard deviations
 _FIRST_REACH = 8.0  # the longest first step, in the same
 
@@ -39,8 +40,8 @@ class Conditionals:
         return values.reshape(x.shape[:-1]), gradients.take(self.local, axis=1).reshape(x.shape)
 
     def curvatures(self, x: np.ndarray, slopes: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """Minus the Hessians at `x`, where the gradients are `slopes`, times each of `vectors`."""
-        return (slopes - self(x + _DIFFERENCE * vectors[:, None])[1]) / _DIFFERENCE
+        """Minus the Hessians at `x`, where the gradients are `slopes`, times some `vectors`."""
+        return (slopes - self(x + _DIFFERENCE * vectors)[1]) / _DIFFERENCE
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +67,37 @@ class Gaussians:
 def laplace(
     conditionals: Conditionals, starts: np.ndarray, band: Band, scales: np.ndarray, slack: float
 ) -> Gaussians:
-    """By Newton's method, until the log density is within about `slack` of its top.
-
-    Each row stops by itself, so that its Gaussian depends on its own globals alone. Where the
-    search fails, the last Gaussian will do: that costs variance, and no bias.
+    """The Gaussians at the modes. A sketch is tested, since far out it may fail without a sign.
 
     Args:
         scales: the usual conditional standard deviations.
+        slack: how far below its top the log density may be left.
+    """
+    if not isinstance(band, SketchedBand):
+        return _newton(conditionals, starts, band, scales, slack, _MOST_STEPS)
+    found = _newton(conditionals, starts, band, scales, slack, _MOST_STEPS // 3)
+    signs = np.broadcast_to(np.sign(band.probes[0]), starts.shape)
+    centres, factors, slopes = found.centres, found.factors, conditionals(found.centres)[1]
+    products = conditionals.curvatures(centres, slopes, solve(factors, signs, transposed=True))
+    errors = (solve(factors, products) - signs) ** 2 + solve(factors, slopes) ** 2
+    if len(rows := np.flatnonzero(~(errors.sum(axis=1) < _SKETCH_ERROR))):
+        whole = Band(band.mask, band.colours)
+        again = laplace(conditionals.take(rows), centres[rows], whole, scales, slack)
+        centres[rows], factors[rows] = again.centres, again.factors
+    return found
+
+
+def _newton(
+    conditionals: Conditionals,
+    starts: np.ndarray,
+    band: Band,
+    scales: np.ndarray,
+    slack: float,
+    most_steps: int,
+) -> Gaussians:
+    """Each row stops by itself, so that its Gaussian depends on its own globals alone.
+
+    Where the search fails, the last Gaussian will do: that costs variance, and no bias.
     """
     x, usual = starts.copy(), scales**-2.0
     heights, slopes = conditionals(x)
@@ -84,12 +109,12 @@ def laplace(
         np.full(len(x), _FIRST_REACH if factors.shape[2] == 1 else np.inf),
     )
     moved = active = np.flatnonzero(np.isfinite(slopes).all(axis=1))
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         if not len(active):
             break
         if len(moved):
             own = conditionals.take(moved)
-            products = own.curvatures(x[moved], slopes[moved], band.directions * scales)
+            products = own.curvatures(x[moved], slopes[moved], (band.directions * scales)[:, None])
             factors[moved] = cholesky(band.matrices(products, scales), usual)
             steps[moved] = solve(factors[moved], solve(factors[moved], slopes[moved]), True)
         limits = reach[active, None] * scales
