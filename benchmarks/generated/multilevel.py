@@ -73,7 +73,9 @@ class MultilevelProblem:
             axes, log_masses, _ = self._on_grid(ranges, 24)
             is_high = log_masses > log_masses.max() - _NEGLIGIBLE
             kept = np.flatnonzero(is_high.any(axis=1)), np.flatnonzero(is_high.any(axis=0))
-            padded = (np.r_[low, axis, high] for axis, (low, high) in zip(axes, ranges, strict=True))
+            padded = (
+                np.r_[low, axis, high] for axis, (low, high) in zip(axes, ranges, strict=True)
+            )
             ranges = [axis[[own[0], own[-1] + 2]] for axis, own in zip(padded, kept, strict=True)]
         (a, b), log_masses, means = self._on_grid(ranges, self.nodes)
         shares = special.softmax(log_masses)
@@ -83,7 +85,9 @@ class MultilevelProblem:
     def _on_grid(self, ranges, count):
         roots, weights = np.polynomial.legendre.leggauss(count)
         a, b = (low + (high - low) * (roots + 1) / 2 for low, high in ranges)
-        log_masses, means = zip(*(self.given(own, b, self.scored[2:] - 2) for own in a), strict=True)
+        log_masses, means = zip(
+            *(self.given(own, b, self.scored[2:] - 2) for own in a), strict=True
+        )
         log_weights = np.log(np.outer(weights, weights) * np.prod(np.diff(ranges) / 2))
         return (a, b), np.array(log_masses) + log_weights, np.array(means)
 
@@ -178,7 +182,9 @@ def state_space(rng, dim):
 
         own = x[2:]
         steps = _log_normal(own, phi * jnp.append(0, own[:-1]), x[0], jnp)
-        return _log_half_normal(x[:2], 2 * unit).sum() + jnp.sum(steps + _log_normal(y, own, x[1], jnp))
+        return _log_half_normal(x[:2], 2 * unit).sum() + jnp.sum(
+            steps + _log_normal(y, own, x[1], jnp)
+        )
 
     diagonal = np.r_[np.full(length - 1, 1 + phi**2), 1]
     precisions, axes = linalg.eigh_tridiagonal(diagonal, band[1, 1:])
@@ -209,7 +215,11 @@ def crossed_effects(rng, dim):
         tau, own = x[:2][factor_of], x[2:]
         levels = _log_normal(own, 0, tau if is_centred else 1.0, jnp).sum()
         fitted = (own if is_centred else tau * own)[cells].sum(axis=1)
-        return _log_half_normal(x[:2], 2 * unit).sum() + levels + _log_normal(y, fitted, unit, jnp).sum()
+        return (
+            _log_half_normal(x[:2], 2 * unit).sum()
+            + levels
+            + _log_normal(y, fitted, unit, jnp).sum()
+        )
 
     def given(first, second, scored):
         tau = np.c_[np.full(len(second), first), second]

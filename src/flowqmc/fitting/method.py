@@ -19,6 +19,8 @@ class Method:
     """How a transport is built. Whatever is None is chosen by pilot runs.
 
     Attributes:
+        multilevel: True maps most parameters as locals, given a few global ones, and the other
+            choices are then for the globals. False maps all of them jointly.
         charts: the number of mixture components.
         curved: let each component's whitening bend, scale and skew; otherwise it is affine.
         flow: True puts a flow in every component, and False in none.
@@ -35,6 +37,7 @@ class Method:
         points: the point set.
     """
 
+    multilevel: bool | None = None
     charts: int | None = None
     curved: bool = True
     flow: bool | None = None
@@ -56,6 +59,7 @@ class Method:
         _check_choice("base", self.base, (None, *get_args(BaseName)))
         _check_choice("points", self.points, (None, *get_args(PointSet)))
         _check_choice("flow", self.flow, (None, True, False))
+        _check_choice("multilevel", self.multilevel, (None, True, False))
         if not callable(self.network):
             _check_choice("network", self.network, get_args(NetworkName))
         check_count("steps", self.steps, 1, 1024)
@@ -73,6 +77,7 @@ class Method:
         """FM-ISQMC as published: one chart, a logistic base, the straight path and Sobol' points,
         with no tuning or widening. The network and its steps are ours unless changed."""
         choices: dict[str, Any] = {
+            "multilevel": False,
             "charts": 1,
             "curved": False,
             "flow": True,

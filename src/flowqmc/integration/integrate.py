@@ -237,8 +237,8 @@ def _new_run(
     if given is not None:
         if given.target_dim != density.dim or len(given.cuts) != len(density.cuts):
             raise ValueError(
-                f"the transport has {given.target_dim} dimensions ({len(given.cuts)} periodic), but "
-                f"the target has {density.dim} ({len(density.cuts)} periodic)"
+                f"the transport has {given.target_dim} dimensions ({len(given.cuts)} periodic), "
+                f"but the target has {density.dim} ({len(density.cuts)} periodic)"
             )
         return checked_any(problem, given, (seed, 0), replicates)
     if last is not None:

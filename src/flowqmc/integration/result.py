@@ -191,7 +191,7 @@ class Result(Saveable):
         """A corner plot, the errors against the number of points, and the weights.
 
         Args:
-            names: the parameters or elements to show; by default, the first six elements.
+            names: the parameters or elements to show; by default, six elements, globals first.
         """
         from flowqmc.plots.result import result_figure
 

@@ -5,6 +5,10 @@ import math
 import textwrap
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from flowqmc.targets.outputs import Layout
+
 if TYPE_CHECKING:
     from flowqmc.integration.result import Result
 
@@ -12,7 +16,7 @@ _MOST_ROWS = 40
 
 
 def table(result: "Result") -> list[tuple[str, ...]]:
-    """A header, then the first outputs, then the log evidence."""
+    """A header, then some of the outputs, then the log evidence."""
     estimate, size = result.estimate, result.layout.size
     plain = estimate.log_evidence_stderr == 0
     values, errors = (
@@ -21,7 +25,7 @@ def table(result: "Result") -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [
         ("", "integral" if plain else "mean", "stderr", "" if plain else "sd")
     ]
-    for i in range(min(size, _MOST_ROWS)):
+    for i in globals_first(result, result.layout)[:_MOST_ROWS].tolist():
         error = f"{'' if estimate.hits[i] else '< '}{errors[i]:.1e}"
         spread = "" if plain else f"{estimate.spread[i]:.3g}"
         rows.append((result.layout.label(i), significant(values[i], errors[i]), error, spread))
@@ -33,6 +37,19 @@ def table(result: "Result") -> list[tuple[str, ...]]:
         error = result.log_evidence_stderr
         rows.append(("log evidence", significant(result.log_evidence, error), f"{error:.1e}", ""))
     return rows
+
+
+def globals_first(result: "Result", layout: Layout) -> np.ndarray:
+    """The order in which to show the elements of `layout`, if only some can be shown."""
+    order, transport = np.arange(layout.size), result.transport
+    if layout.size <= _MOST_ROWS:
+        return order
+    if layout.keys is not None:
+        sizes = [math.prod(shape) for shape in layout.shapes]
+        return np.argsort(np.repeat(sizes, sizes), kind="stable")
+    if layout == result.point_layout and layout.size == transport.target_dim:
+        return np.argsort(~np.isin(order, transport.own_coordinates(order[None])), kind="stable")
+    return order
 
 
 def footnotes(result: "Result") -> list[str]:

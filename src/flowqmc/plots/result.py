@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from flowqmc.integration.result import Result
-from flowqmc.integration.summary import significant
+from flowqmc.integration.summary import globals_first, significant
 from flowqmc.plots.corner import draw_corner
 from flowqmc.targets.named_draws import shown
 from flowqmc.weights import from_logs
@@ -46,7 +46,8 @@ def _all_panels(result: Result, names: Sequence[str] | None) -> Figure:
 
 def _chosen(result: Result, labels: list[str], names: Sequence[str] | None) -> list[int]:
     if names is None:
-        varied = np.flatnonzero(np.ptp(result.flat_points, axis=0) > 0)
+        order = globals_first(result, result.point_layout)
+        varied = order[np.ptp(result.flat_points, axis=0)[order] > 0]
         return varied[:_USUAL_COLUMNS].tolist() or [0]
     columns = []
     for name in [names] if isinstance(names, str) else names:

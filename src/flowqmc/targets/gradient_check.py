@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from flowqmc.targets.density import Density
 
 _POINTS = 4
+_MOST_COORDINATES = 256
 _STEPS = np.array([1e-1, 1e-2, 1e-3, 1e-4, 1e-5])  # in standard deviations of the mass
 _TOLERANCE = 0.02  # as a share of the slope, or of one nat per standard deviation if that is more
 _BUDGET_SHARE = 0.1
@@ -27,18 +28,29 @@ def check_gradient(density: "Density", u: np.ndarray) -> bool:
     Returns False if there are too few points or evaluations left to tell.
     """
     u = np.unique(u, axis=0)
-    affordable = 2 * _POINTS * density.dim < _BUDGET_SHARE * density.budget.evaluations_left
+    checked = _coordinates_to_check(density.dim)
+    affordable = 2 * _POINTS * len(checked) < _BUDGET_SHARE * density.budget.evaluations_left
     if not affordable or len(u) < 2 or not (spreads := u.std(axis=0)).all():
         return False
     u = u[np.linspace(0, len(u) - 1, min(len(u), _POINTS)).astype(int)]
     comparison = _Comparison(density, u, spreads)
-    rows, columns = np.indices(u.shape).reshape(2, -1)
+    rows, columns = np.repeat(np.arange(len(u)), len(checked)), np.tile(checked, len(u))
     # One step clears nearly every derivative that is right.
     _, (given,), (found,), _ = comparison.at(rows, columns, _STEPS[[len(_STEPS) // 2]])
     doubtful = ~(np.abs(given - found) <= _TOLERANCE * _size(found))
     if doubtful.any():
         comparison.judge(rows[doubtful], columns[doubtful])
     return True
+
+
+def _coordinates_to_check(dim: int) -> np.ndarray:
+    """All; or in a large model those at both ends, where globals tend to be, and some others."""
+    if dim <= _MOST_COORDINATES:
+        return np.arange(dim)
+    count = _MOST_COORDINATES // 8
+    return np.unique(
+        np.r_[:count, dim - count : dim, np.linspace(0, dim - 1, 2 * count, dtype=int)]
+    )
 
 
 class _Comparison:
@@ -66,7 +78,9 @@ class _Comparison:
         central difference, and the gap between the one-sided ones.
         """
         density, shape = self._density, (2, len(steps), len(rows))
-        offsets = steps[:, None, None] * np.diag(self._spreads)[columns]
+        offsets = (
+            steps[:, None, None] * self._spreads * (columns[:, None] == np.arange(density.dim))
+        )
         points = (self._u[rows] + np.stack([offsets, -offsets])).reshape(-1, density.dim)
         above, below = density.evaluate(points).user_log_density.reshape(shape)
         values = density.model.support.constrain(points, density.cuts)[0]

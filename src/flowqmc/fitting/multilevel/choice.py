@@ -17,11 +17,13 @@ _TEMPERATURES = 8, 16, 32, 64, 128, 256
 _STEPS = 0.8, 0.4, 0.2
 _SCATTER_OF_ANNEALING = 0.4  # as a variance: its moves undo the evenness of the points
 _VARIANCE_PER_GLOBAL = 0.1
+_CLOSE_VARIANCE = 0.3
+_RISK_OF_FIXED = 10.0  # on its work: far out in the globals it fits worse than its trial shows
 _HOPELESS = 1e6
 
 
 class Trial(NamedTuple):
-    """A map, the variance of its log weights at fixed globals, and the log of its predicted work."""
+    """A map, the variance of its log weights at fixed globals, and the log of its likely work."""
 
     map: LocalMap
     variance: float
@@ -46,8 +48,13 @@ class Trials:
     def best(self) -> Trial:
         return min(self.made, key=lambda trial: trial.work)
 
+    @property
+    def has_close_gaussian(self) -> bool:
+        """Whether the locals hardly change their shape with the globals."""
+        return any(t.map.factor is not None and t.variance < _CLOSE_VARIANCE for t in self.made)
+
     def offer(self, gaussian: LocalMap) -> None:
-        """Try a map with no step beyond its Gaussian, unless even an exact one would be too dear."""
+        """Try a map with no step beyond its Gaussian, unless it would be too dear if exact."""
         fewest = len(gaussian.band.directions) if gaussian.factor is None else 2
         if self._may_gain(gaussian, fewest, 0.0):
             self._tried(gaussian)
@@ -98,7 +105,8 @@ class Trials:
         count = len(local_map.shared)
         variance = self.caution * variance + _SCATTER_OF_ANNEALING * (local_map.temperatures > 0)
         of_globals = min(10 * self.tolerance, 0.1) * (1 + count / 4) ** 2
-        log_cost = math.log(gradients) + _VARIANCE_PER_GLOBAL * count
+        risk = 1 if local_map.factor is None else _RISK_OF_FIXED
+        log_cost = math.log(risk * gradients) + _VARIANCE_PER_GLOBAL * count
         return log_cost + variance + math.log1p(of_globals - math.exp(-variance))
 
 

@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,7 @@ from flowqmc.fitting.multilevel.structure import (
 from flowqmc.fitting.multilevel.warm_up import CHAINS, Typical, typical_of, warmed_up
 from flowqmc.fitting.problem import Problem, Samples
 from flowqmc.fitting.report import checked
+from flowqmc.fitting.search import NoSupport
 from flowqmc.maps.conditional.local_map import LocalMap
 from flowqmc.maps.transport import MultilevelTransport, Transport
 from flowqmc.storage.journal import Journal
@@ -34,6 +37,7 @@ from flowqmc.targets.target import MAX_JOINT_DIMENSION
 from flowqmc.weights import systematic_resample
 
 _FEWEST_DIMENSIONS = 31
+_FEWEST_EVALUATIONS = 50_000
 _TOLERABLE_VARIANCE = 2.0
 _MOST_SCALE_CANDIDATES = 512
 _GIVEN_DRAWS = 32 * CHAINS
@@ -47,25 +51,22 @@ def fit_any(
     replicates: int,
 ) -> Run:
     """An empty run of a map with locals, if the model has such; and otherwise of a joint map."""
-    density = problem.density
-    must_split, found = density.dim > MAX_JOINT_DIMENSION, None
-    if must_split and (obstacle := _obstacle(density)):
-        raise ValueError(
-            f"a target of more than {MAX_JOINT_DIMENSION} coordinates {obstacle}, and this one has "
-            f"{density.dim:,}"
-        )
-    if density.dim >= _FEWEST_DIMENSIONS and not _obstacle(density):
-        with density.budget.phase(share / 2):
+    density, found = problem.density, None
+    must_split = density.dim > MAX_JOINT_DIMENSION or problem.method.multilevel is True
+    if must_split:
+        _check_can_split(problem)
+    if must_split or _may_split(problem):
+        with density.budget.phase(share / 2), suppress(*[NoSupport] * (not must_split)):
             found = _local_map(problem, samples, must_split)
-    if found is None and must_split:
+    if found is None and not must_split:
+        return fit(problem, samples, share, stream, replicates)
+    if found is None:
         if density.budget.interrupted:
             raise KeyboardInterrupt
         raise BudgetError(
             f"the budget ran out after {density.budget.evaluations:,} evaluations, before the "
-            "model's structure was found; allow for more time, and at least 50,000 evaluations"
+            f"model's structure was found; allow more time, and {_FEWEST_EVALUATIONS:,} evaluations"
         )
-    if found is None:
-        return fit(problem, samples, share, stream, replicates)
     local_map, typical = found
     points = typical.points[:, local_map.shared]
     known = points, np.full(len(points), 1 / len(points))
@@ -90,31 +91,59 @@ def checked_any(
     )
 
 
-def _obstacle(density: Density) -> str | None:
-    """Why its locals could not be mapped."""
-    if density.model.function is None:
-        return "needs a log density"
-    if not density.differentiable:
-        return "needs gradients, from JAX code, a model or gradient="
-    return "can have no periodic parameters" if density.model.periodic else None
+def _obstacle(problem: Problem) -> str | None:
+    """What a map of the locals needs, and this problem lacks."""
+    model = problem.density.model
+    needs = {
+        "a log density": model.function is not None,
+        "gradients, from JAX code, a model or gradient=": model.differentiable,
+        "parameters that are not periodic": not model.periodic,
+        "two parameters or more": problem.density.dim > 1,
+        "a Method without multilevel=False": problem.method.multilevel is not False,
+    }
+    return next((need for need, is_met in needs.items() if not is_met), None)
+
+
+def _check_can_split(problem: Problem) -> None:
+    if obstacle := _obstacle(problem):
+        dim = problem.density.dim
+        cause = f"a target of {dim:,} coordinates, or any over {MAX_JOINT_DIMENSION},"
+        raise ValueError(
+            f"{cause if dim > MAX_JOINT_DIMENSION else 'multilevel=True'} needs {obstacle}"
+        )
+
+
+def _may_split(problem: Problem) -> bool:
+    """Only a joint map follows an f that may be rare in any direction."""
+    density, may_be_rare = problem.density, problem.f is not None and problem.goal.rtol is not None
+    is_large = density.dim >= _FEWEST_DIMENSIONS and density.budget.granted >= _FEWEST_EVALUATIONS
+    return is_large and not may_be_rare and not _obstacle(problem)
 
 
 def _local_map(
     problem: Problem, samples: Samples | None, must_split: bool
 ) -> tuple[LocalMap, Typical] | None:
-    """None if a joint map is likely to do better."""
+    """None if a joint map is likely to do better, or if nothing could be tried."""
     density, rng, tolerance = copy.copy(problem.density), problem.rng, problem.goal.tightest
     density.journal = Journal()  # thousands of large gradients are quicker to repeat than to store
     problem.progress.show("Finding the structure")
     known = samples and samples[0][systematic_resample(samples[1], _GIVEN_DRAWS)]
     typical = known is not None and typical_of(density, rng.permutation(known))
     typical = typical or warmed_up(density, known, rng)
+    if not problem.density.check_at_mass(typical.states[-1])[1]:
+        # Its trace was wrong, so what the chains have learned is of another function.
+        if must_split:
+            _check_can_split(problem)
+        return None if _obstacle(problem) else _local_map(problem, samples, must_split)
     caution = 2.0 if problem.earlier is None else 8.0  # an earlier map met large weights
     trials = Trials(density, typical, tolerance, caution, rng)
     with density.budget.phase(0.7):
         for structure in _structures(density, typical, rng):
             for gaussian in gaussian_maps(density, structure, typical, rng):
                 trials.offer(gaussian)
+                # One Gaussian nearly fits, and a joint map's search for modes goes further.
+                if trials.has_close_gaussian and not must_split:
+                    return None
         trials.refine()
     if not trials.made:
         return None
@@ -128,7 +157,7 @@ def _local_map(
 def _structures(
     density: Density, typical: Typical, rng: np.random.Generator
 ) -> Iterator[Structure]:
-    """By the Hessian's graph; and unless that leaves nothing to gain, with the scales as globals."""
+    """By the Hessian's graph; and unless that leaves nothing to gain, with scales as globals."""
     graph, dim = dependences(density, typical), density.dim
     degrees, seen = np.ones(dim), [[]]
     if graph is not None:
@@ -166,5 +195,5 @@ def _with_locals(problem: Problem, local_map: LocalMap, fitted: Callable[[Proble
     return whole
 
 
-def _fields_of(transport: Transport) -> dict:
+def _fields_of(transport: Transport) -> dict[str, Any]:
     return {field.name: getattr(transport, field.name) for field in fields(Transport)}

@@ -22,14 +22,13 @@ _DIFFERENCE = 1e-3  # in standard deviations of the globals
 def gaussian_maps(
     density: LogDensity, structure: Structure, typical: Typical, rng: np.random.Generator
 ) -> Iterator[LocalMap]:
-    """Laplace's for each value of the globals; and where that is dear, cheaper ones first."""
+    """The cheapest first: a fixed shape, a sketch of Laplace's, and Laplace's itself."""
     exact, factor = _laplace_map(density, structure, typical)
     colours = len(structure.band.directions)
-    if colours > _FEW_COLOURS:
-        yield replace(exact, factor=factor[0])
-        if structure.band.mask.size * _EXAMPLES <= _MOST_EXAMPLE_ENTRIES:
-            points = rng.permutation(typical.points)[:_EXAMPLES]
-            yield replace(exact, band=_sketched(density, exact, factor, points, rng))
+    yield replace(exact, factor=factor[0])
+    if colours > _FEW_COLOURS and structure.band.mask.size * _EXAMPLES <= _MOST_EXAMPLE_ENTRIES:
+        points = rng.permutation(typical.points)[:_EXAMPLES]
+        yield replace(exact, band=_sketched(density, exact, factor, points, rng))
     if colours <= _MOST_COLOURS:
         yield exact
 

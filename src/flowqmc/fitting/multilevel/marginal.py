@@ -88,15 +88,11 @@ def _evaluated(marginal: _Marginal, task: tuple[np.ndarray, float]) -> Evaluatio
     gradients = Gradients(marginal.model, deadline)
     points, log_factors = local_map.pairs(gradients, shared, z)
     both = model.evaluate(points.reshape(2 * len(shared), -1), np.empty(0), deadline)
-    log_weights = np.nan_to_num(
-        both.log_density.reshape(2, -1) + log_factors, nan=-np.inf, posinf=-np.inf, neginf=-np.inf
-    )
-    first = some_rows(
-        both if marginal.has_outputs else both._replace(point={}, derived={}), slice(len(shared))
-    )
-    return first._replace(
-        log_density=np.logaddexp(*log_weights) - math.log(2), calls=gradients.calls + both.calls
-    )
+    log_weights = both.log_density.reshape(2, -1) + log_factors
+    log_mean = np.logaddexp(*np.where(log_weights < np.inf, log_weights, -np.inf)) - math.log(2)
+    both = both if marginal.has_outputs else both._replace(point={}, derived={})
+    first = some_rows(both, slice(len(shared)))
+    return first._replace(log_density=log_mean, calls=gradients.calls + both.calls)
 
 
 def _scattered(
