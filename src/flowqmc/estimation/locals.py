@@ -14,6 +14,7 @@ from flowqmc.targets.model import Model
 
 _EVEN_COORDINATES = 1024  # later ones are independent, since Sobol' points gain little there
 _GRADIENT_COST = 2.0  # in evaluations
+_SECONDS_PER_PAIR = 6e-5
 _SECONDS_PER_ENTRY = 2e-8
 _SECONDS_PER_NODE = 1e-7
 
@@ -35,7 +36,7 @@ def seconds_per_pair(model: Model, local_map: LocalMap) -> float:
     each = _GRADIENT_COST * model.seconds + _SECONDS_PER_ENTRY * len(local_map.local)
     each += _SECONDS_PER_ENTRY / 8 * local_map.band.mask.size
     shapes = _SECONDS_PER_NODE * len(NODES) * len(local_map.local) * local_map.is_shaped
-    return local_map.gradients * each + shapes
+    return _SECONDS_PER_PAIR + local_map.gradients * each + shapes
 
 
 def seconds_per_point(model: Model, transport: Transport) -> float:
@@ -74,7 +75,7 @@ def completed(
             points[:, rows], log_factors[:, rows] = local_map.pairs(
                 gradients, mapped.points[rows], z[rows]
             )
-    pairs = Mapped._make(np.repeat(own, 2, axis=0) if np.ndim(own) else own for own in mapped)
+    pairs = Mapped._make(a.repeat(2, axis=0) if isinstance(a, np.ndarray) else a for a in mapped)
     return pairs._replace(
         points=points.transpose(1, 0, 2).reshape(-1, dim),
         log_factor=pairs.log_factor + log_factors.T.ravel(),

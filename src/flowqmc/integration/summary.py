@@ -25,7 +25,7 @@ def table(result: "Result") -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [
         ("", "integral" if plain else "mean", "stderr", "" if plain else "sd")
     ]
-    for i in globals_first(result, result.layout)[:_MOST_ROWS].tolist():
+    for i in map(int, globals_first(result, result.layout)[:_MOST_ROWS]):
         error = f"{'' if estimate.hits[i] else '< '}{errors[i]:.1e}"
         spread = "" if plain else f"{estimate.spread[i]:.3g}"
         rows.append((result.layout.label(i), significant(values[i], errors[i]), error, spread))

@@ -15,6 +15,7 @@ from flowqmc.targets.support import Support
 from flowqmc.targets.tracing import Trace, over_rows
 
 _WORTH_OPTIMISING_SECONDS = 1e-5  # below this, optimising takes longer than it saves in a fit
+_FEW_DIMENSIONS = 30  # beyond this, a map may take gradients at every point
 _GRADIENT_COST = 8  # in evaluations
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 16, 64
 _CACHED_ELEMENTS = 2**17
@@ -77,4 +78,5 @@ class Autodiff:
             at_one = jax.value_and_grad(self.log_density)
             return over_rows(lambda row: at_one(row, cuts, constants), u, self.recorded)
 
-        return jit(gradients, rarely_run=self._seconds < _WORTH_OPTIMISING_SECONDS)
+        is_small = self._seconds < _WORTH_OPTIMISING_SECONDS
+        return jit(gradients, rarely_run=is_small and self.support.space.dim <= _FEW_DIMENSIONS)

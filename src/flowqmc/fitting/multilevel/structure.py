@@ -62,7 +62,7 @@ def dependences(density: LogDensity, typical: Typical) -> sparse.csr_array | Non
 
 def by_degree(graph: sparse.csr_array) -> np.ndarray:
     """The best connected coordinates: as many as leave the rest in a narrow band."""
-    dim = graph.shape[0]
+    dim = len(graph.indptr) - 1
     is_local, removed, costs = np.ones(dim, bool), [], []
     while len(removed) < min(MOST_GLOBALS, dim - 1, min(costs, default=math.inf)):
         removed.append(int(np.argmax((graph @ is_local.astype(int)) * is_local)))
@@ -129,7 +129,7 @@ def _in_band_order(graph: sparse.csr_array, local: np.ndarray) -> tuple[np.ndarr
 
 
 def _band(graph: sparse.csr_array, width: int) -> Band:
-    if graph.nnz > (size := graph.shape[0]) ** 2 / 2:
+    if graph.nnz > (size := len(graph.indptr) - 1) ** 2 / 2:
         return Band(np.tri(size, dtype=bool)[::-1], np.arange(size))
     rows, columns = sparse.tril(graph).nonzero()
     mask = np.zeros((size, width), bool)
@@ -139,7 +139,7 @@ def _band(graph: sparse.csr_array, width: int) -> Band:
 
 def _coloured(graph: sparse.csr_array) -> np.ndarray:
     """Greedily, so that no two coordinates within two steps of each other share a colour."""
-    near, colours = sparse.csr_array(graph @ graph), np.full(graph.shape[0], -1)
+    near, colours = sparse.csr_array(graph @ graph), np.full(len(graph.indptr) - 1, -1)
     for row, (start, stop) in enumerate(zip(near.indptr, near.indptr[1:], strict=False)):
         taken = set(colours[near.indices[start:stop]].tolist())
         colours[row] = next(colour for colour in range(len(taken) + 1) if colour not in taken)

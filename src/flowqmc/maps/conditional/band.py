@@ -6,9 +6,10 @@ A batch has the shape (n, size, width), and holds entry (j + k, j) of each matri
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy import linalg
 
 _MOST_REPAIRS = 64
+_pbtrf, _tbtrs = linalg.get_lapack_funcs(("pbtrf", "tbtrs"), dtype=np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,7 @@ def cholesky(matrices: np.ndarray, usual: np.ndarray) -> np.ndarray:
     for matrix, factor in zip(matrices, factors, strict=True):
         diagonal, damping = matrix[:, 0].copy(), np.zeros(len(usual))
         for _ in range(_MOST_REPAIRS):
-            found, failed = lapack.dpbtrf(matrix.T, lower=1)
+            found, failed = _pbtrf(matrix.T, lower=1)
             if not failed:
                 factor[:] = found.T
                 break
@@ -106,7 +107,7 @@ def solve(factors: np.ndarray, vectors: np.ndarray, transposed: bool = False) ->
     # The factors make one long band, along which a NaN would spread from each point to the next.
     finite = np.nan_to_num(vectors, posinf=0, neginf=0).clip(-1e100, 1e100)
     band, columns = factors.reshape(-1, width).T, finite.reshape(-1, count * size).T
-    solution = lapack.dtbtrs(band, columns, uplo="L", trans="T" if transposed else "N")[0]
+    solution = _tbtrs(band, columns, uplo="L", trans="T" if transposed else "N")[0]
     if count > 1 and not np.isfinite(solution).all():
         each = (solve(factors[[i]], vectors[..., [i], :], transposed) for i in range(count))
         return np.concatenate(list(each), axis=-2)

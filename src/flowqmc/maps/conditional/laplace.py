@@ -106,7 +106,7 @@ def _newton(
     # Each independent local's step may be cut by itself; otherwise that would turn the step.
     steps, reach = (
         np.zeros(x.shape),
-        np.full(len(x), _FIRST_REACH if factors.shape[2] == 1 else np.inf),
+        np.full(len(x), _FIRST_REACH if band.mask.shape[1] == 1 else np.inf),
     )
     moved = active = np.flatnonzero(np.isfinite(slopes).all(axis=1))
     for _ in range(most_steps):

@@ -78,10 +78,7 @@ class LocalMap:
     ) -> Gaussians:
         """For globals (n, globals); from other `starts`, they may be those of other modes."""
         conditionals = Conditionals(gradient, self.embedded(shared), self.local)
-        if starts is None:
-            offsets = (shared - self.centre[self.shared]) / self.spreads
-            offsets = _LINEAR_RANGE * np.tanh(offsets / _LINEAR_RANGE)
-            starts = self.centre[self.local] + np.einsum("ij,jk->ik", offsets, self.slopes)
+        starts = self._predicted_modes(shared) if starts is None else starts
         if self.factor is not None:
             return Gaussians(conditionals, starts, self.factor[None])
         slack = max(_SLACK, _SLACK_PER_SHAPE * len(self.local) * self.is_shaped)
@@ -103,3 +100,8 @@ class LocalMap:
         log_base = -(both**2).sum(axis=2) / 2 - len(self.local) * LOG_ROOT_TWO_PI
         points = gaussians.conditionals.filled(gaussians.locals(whitened))
         return points, log_factor + gaussians.log_volumes - log_base
+
+    def _predicted_modes(self, shared: np.ndarray) -> np.ndarray:
+        offsets = (shared - self.centre[self.shared]) / self.spreads
+        offsets = _LINEAR_RANGE * np.tanh(offsets / _LINEAR_RANGE)
+        return self.centre[self.local] + np.einsum("ij,jk->ik", offsets, self.slopes)
