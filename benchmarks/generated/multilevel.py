@@ -198,7 +198,7 @@ def state_space(rng, dim):
         return log_mass + prior, signal / total * turned @ axes[scored].T
 
     name, ranges = f"an autoregression of {phi:.2f}", np.array([[0, 18 * unit]] * 2)
-    return MultilevelProblem(name, dim, log_density, given, ranges)
+    return MultilevelProblem(name, dim, log_density, given, ranges, nodes=160)
 
 
 def crossed_effects(rng, dim):

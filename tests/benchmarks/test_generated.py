@@ -1,5 +1,6 @@
 """The generator's exact answers agree with calculations that see only what flowqmc is given."""
 
+import dataclasses
 import itertools
 
 import jax
@@ -9,7 +10,14 @@ from scipy import special, stats
 
 import flowqmc as fq
 from benchmarks import fresh_fits
-from benchmarks.generated import FAMILIES, generate, integrands, quadrature, truth
+from benchmarks.generated import (
+    FAMILIES,
+    MULTILEVEL_FAMILIES,
+    generate,
+    integrands,
+    quadrature,
+    truth,
+)
 from benchmarks.generated.families.mixtures import Mixture
 
 SEARCHES = ("period", "narrow_event")
@@ -161,3 +169,34 @@ def test_a_ridge_of_little_mass_at_long_periods_is_not_left_out_of_the_mean():
     scores, _ = fresh_fits.errors(problem, result)
     assert result.converged
     assert np.abs(scores).max() < Z_LIMIT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", MULTILEVEL_FAMILIES)
+def test_a_multilevel_truth_agrees_with_a_finer_rule_and_with_its_density(family):
+    problem = generate(family, 1, dim=14)
+    finer = dataclasses.replace(problem, nodes=problem.nodes + 30)
+    assert finer.log_evidence == pytest.approx(problem.log_evidence, abs=1e-7)
+    # Given the two leading parameters, the rest are integrated by importance sampling.
+    leading, rng = problem.mean[:2], np.random.default_rng(0)
+    with jax.enable_x64(True):
+
+        def conditional(own):
+            return problem.log_density(jax.numpy.append(leading, own))
+
+        mode, slope, hessian = (
+            np.zeros(12),
+            jax.jit(jax.grad(conditional)),
+            jax.jit(jax.hessian(conditional)),
+        )
+        for _ in range(20):
+            mode -= np.linalg.solve(hessian(mode), slope(mode))
+        proposal = stats.multivariate_t(mode, np.linalg.inv(-hessian(mode)), 20, seed=rng)
+        points = proposal.rvs(40_000)
+        log_weights = np.asarray(jax.jit(jax.vmap(conditional))(points)) - proposal.logpdf(points)
+    (log_mass,), (means,) = problem.given(leading[0], leading[1:], np.arange(12))
+    weights = np.exp(log_weights - log_mass)
+    terms = weights[:, None] * np.c_[np.ones(len(points)), (points - means) / points.std(axis=0)]
+    stderr = terms.std(axis=0) / np.sqrt(len(points))
+    assert np.all(np.abs(terms.mean(axis=0) - np.eye(13)[0]) < 4 * stderr)
+    assert stderr.max() < 0.01

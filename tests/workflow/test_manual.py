@@ -31,7 +31,12 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 PAGES = ["../README.md", "integration.md", "models.md", "saving.md"]
 PAGES += [
     pytest.param(page, marks=pytest.mark.slow)
-    for page in ("parallel.md", "density-estimation.md", "simulation-based-inference.md")
+    for page in (
+        "multilevel.md",
+        "parallel.md",
+        "density-estimation.md",
+        "simulation-based-inference.md",
+    )
 ]
 
 

@@ -138,11 +138,11 @@ def _local_map(
     caution = 2.0 if problem.earlier is None else 8.0  # an earlier map met large weights
     trials = Trials(density, typical, tolerance, caution, rng)
     with density.budget.phase(0.7):
-        for structure in _structures(density, typical, rng):
+        for structure, is_hierarchy in _structures(density, typical, rng):
             for gaussian in gaussian_maps(density, structure, typical, rng):
                 trials.offer(gaussian)
                 # One Gaussian nearly fits, and a joint map's search for modes goes further.
-                if trials.has_close_gaussian and not must_split:
+                if trials.has_close_gaussian and not (must_split or is_hierarchy):
                     return None
         trials.refine()
     if not trials.made:
@@ -156,14 +156,18 @@ def _local_map(
 
 def _structures(
     density: Density, typical: Typical, rng: np.random.Generator
-) -> Iterator[Structure]:
-    """By the Hessian's graph; and unless that leaves nothing to gain, with scales as globals."""
+) -> Iterator[tuple[Structure, bool]]:
+    """By the Hessian's graph; and unless that leaves nothing to gain, with scales as globals.
+
+    With each comes whether the graph is plainly that of a hierarchy.
+    """
     graph, dim = dependences(density, typical), density.dim
-    degrees, seen = np.ones(dim), [[]]
+    degrees, seen, is_hierarchy = np.ones(dim), [[]], False
     if graph is not None:
         shared, degrees = by_degree(graph), graph.sum(axis=1)
         if len(shared) < dim / 2:
-            yield (structure := split(graph, dim, shared))
+            is_hierarchy = bool(degrees.max() > dim / 4)
+            yield (structure := split(graph, dim, shared)), is_hierarchy
             if structure.band.ranks.max() < LARGEST_SHAPED_BLOCK and len(shared) <= MOST_SCALES:
                 return
             seen.append(shared.tolist())
@@ -171,7 +175,7 @@ def _structures(
     for shared in _constrained(density), scales_among(density, typical, candidates, rng):
         if shared.tolist() not in seen:
             seen.append(shared.tolist())
-            yield split(graph, dim, shared)
+            yield split(graph, dim, shared), is_hierarchy
 
 
 def _constrained(density: Density) -> np.ndarray:

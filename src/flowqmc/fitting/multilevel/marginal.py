@@ -14,6 +14,7 @@ from flowqmc.estimation.locals import Gradients, seconds_per_pair
 from flowqmc.execution import Runner
 from flowqmc.maps.box import Box
 from flowqmc.maps.conditional.local_map import LocalMap
+from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, resampler
 from flowqmc.targets.batches import some_rows
 from flowqmc.targets.calls import Called, NativeFunction
 from flowqmc.targets.density import Density
@@ -22,6 +23,7 @@ from flowqmc.targets.parameters import Parameter, Space
 from flowqmc.targets.support import Support
 
 _SPREADS = 1.0, 2.0, 4.0, 8.0
+_ROWS = 64  # of whole points, held at once
 _SECONDS_TIMES_TOLERANCE = 0.2
 
 
@@ -39,8 +41,7 @@ def marginal_of(density: Density, local_map: LocalMap, tolerance: float) -> Iter
     own.granted = min(budget.granted / unit, fair)
     function = _Marginal(density.model, local_map, has_outputs=True)
     native = partial(NativeFunction, cost=seconds)
-    size, start = len(local_map.shared), local_map.centre[local_map.shared]
-    sample = partial(_scattered, start, local_map.spreads)
+    size, sample = len(local_map.shared), resampler(_starting_points(density, local_map))
     space = Space({"x": Parameter((size,), Box.unbounded(size), sample=sample)}, named=False)
     target = copy.copy(density.target)
     target.model = Model(
@@ -95,7 +96,9 @@ def _evaluated(marginal: _Marginal, task: tuple[np.ndarray, float]) -> Evaluatio
     return first._replace(log_density=log_mean, calls=gradients.calls + both.calls)
 
 
-def _scattered(
-    centre: np.ndarray, spreads: np.ndarray, n: int, rng: np.random.Generator
-) -> np.ndarray:
-    return centre + spreads * np.resize(_SPREADS, (n, 1)) * rng.normal(size=(n, len(centre)))
+def _starting_points(density: Density, local_map: LocalMap) -> np.ndarray:
+    """For the search: half as for any target, and half around the typical globals."""
+    rng, shared, count = np.random.default_rng(0), local_map.shared, PRIOR_DRAWS // 2
+    usual = [density.scatter(_ROWS, rng)[:, shared] for _ in range(count // _ROWS)]
+    offsets = np.resize(_SPREADS, (count, 1)) * rng.normal(size=(count, len(shared)))
+    return np.vstack([*usual, local_map.centre[shared] + local_map.spreads * offsets])
