@@ -14,7 +14,7 @@ from flowqmc.estimation.locals import Gradients, seconds_per_pair
 from flowqmc.execution import Runner
 from flowqmc.maps.box import Box
 from flowqmc.maps.conditional.local_map import LocalMap
-from flowqmc.targets.adapters.adapted import PRIOR_DRAWS, resampler
+from flowqmc.targets.adapters.adapted import PRIOR_DRAWS
 from flowqmc.targets.batches import some_rows
 from flowqmc.targets.calls import Called, NativeFunction
 from flowqmc.targets.density import Density
@@ -41,7 +41,7 @@ def marginal_of(density: Density, local_map: LocalMap, tolerance: float) -> Iter
     own.granted = min(budget.granted / unit, fair)
     function = _Marginal(density.model, local_map, has_outputs=True)
     native = partial(NativeFunction, cost=seconds)
-    size, sample = len(local_map.shared), resampler(_starting_points(density, local_map))
+    size, sample = len(local_map.shared), partial(_smoothed, _starting_points(density, local_map))
     space = Space({"x": Parameter((size,), Box.unbounded(size), sample=sample)}, named=False)
     target = copy.copy(density.target)
     target.model = Model(
@@ -94,6 +94,11 @@ def _evaluated(marginal: _Marginal, task: tuple[np.ndarray, float]) -> Evaluatio
     both = both if marginal.has_outputs else both._replace(point={}, derived={})
     first = some_rows(both, slice(len(shared)))
     return first._replace(log_density=log_mean, calls=gradients.calls + both.calls)
+
+
+def _smoothed(points: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    a, b, c = points[rng.integers(len(points), size=(3, n))]
+    return a + rng.normal(0, 0.05, (n, 1)) * (b - c)
 
 
 def _starting_points(density: Density, local_map: LocalMap) -> np.ndarray:

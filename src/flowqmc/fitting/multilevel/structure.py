@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 
 from flowqmc.fitting.multilevel.warm_up import CHAINS, Typical
 from flowqmc.maps.conditional.band import Band
-from flowqmc.targets.density import LogDensity
+from flowqmc.targets.density import Density, LogDensity
 
 MOST_GLOBALS = 96
 MOST_SCALES = 12
@@ -69,6 +69,21 @@ def by_degree(graph: sparse.csr_array) -> np.ndarray:
         is_local[removed[-1]] = False
         costs.append(len(removed) + 2 * _in_band_order(graph, np.flatnonzero(is_local))[1])
     return np.sort(removed[: int(np.argmin(costs)) + 1])
+
+
+def is_hierarchy(graph: sparse.csr_array, shared: np.ndarray) -> bool:
+    """Whether a few coordinates reach most others, which have few neighbours but for those."""
+    dim = len(graph.indptr) - 1
+    local = np.setdiff1d(np.arange(dim), shared)
+    is_narrow = len(shared) + _in_band_order(graph, local)[1] <= dim / 3
+    return is_narrow and bool(graph.sum(axis=1).max() > dim / 2)
+
+
+def constrained_scalars(density: Density) -> np.ndarray:
+    """The coordinates of the smallest parameters that have bounds, as most scales do."""
+    groups = sorted(density.model.space.constrained_coordinates, key=len)
+    count = np.searchsorted(np.cumsum([len(group) for group in groups]), MOST_SCALES, "right")
+    return np.sort(np.concatenate([np.empty(0, int), *groups[:count]]))
 
 
 def scales_among(

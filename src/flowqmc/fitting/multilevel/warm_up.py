@@ -44,7 +44,7 @@ def typical_of(density: Density, draws: np.ndarray) -> Typical | None:
 
 def warmed_up(density: Density, known: np.ndarray | None, rng: np.random.Generator) -> Typical:
     """By chains from the `known` points, or else from around the centre of the prior."""
-    points = _starts(density, known, rng)
+    points = starts(density, known, rng)
     heights, gradients = density.gradient(points)
     metric = 1 / np.maximum(np.sqrt(np.median(np.abs(gradients), axis=0)), 1)
     log_steps, states, slopes = np.full(CHAINS, -2.5), [], []
@@ -77,17 +77,17 @@ def _conditional_scales(gradients: np.ndarray) -> np.ndarray:
     return 1 / np.median(gradients.std(axis=0), axis=0).clip(1e-6, 1e12)
 
 
-def _starts(density: Density, known: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    found = np.empty((0, density.dim))
+def starts(density: Density, known: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """One point of the support for each chain."""
     for _ in range(_STARTS_TRIED // (2 * CHAINS)):
         points = density.scatter(2 * CHAINS, rng) if known is None else known
         if known is None:  # a vague prior's draws lie where no chain could move
             centre = np.median(points, axis=0)
             points = np.tanh(centre / 2) * (np.abs(centre) < 4) + np.tanh(points - centre) / 2
         is_usable = np.isfinite(density.gradient(points)[1]).all(axis=1)
-        found, known = np.vstack([found, points[is_usable]]), None
-        if len(found):
-            return np.resize(found, (CHAINS, density.dim))
+        if is_usable.any():
+            return np.resize(points[is_usable], (CHAINS, density.dim))
+        known = None
     raise density.failure or NoSupport(
         f"the density is zero or undefined at all {_STARTS_TRIED} points tried; pass a few points "
         "of its support as samples="
