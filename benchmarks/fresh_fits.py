@@ -3,7 +3,7 @@
     python -m benchmarks.fresh_fits
     python -m benchmarks.fresh_fits --seeds 0 1 2 --columns 1e-2 --results FILE
 
-Every run fits its own map at default settings. Seeds up to 3000 are for development, and the rest
+Every run fits its own map at default settings. Seeds below 2000 are for development, and the rest
 for reporting. Stored runs are skipped, so the same command continues a study, or shares it with
 another process.
 
@@ -23,7 +23,7 @@ from benchmarks.harness import median
 from benchmarks.resumable import ResumableStudy
 
 COLUMNS = ("1e-2", "1e-3")
-REPORTED_SEEDS = range(3001, 3037)
+REPORTED_SEEDS = range(2000, 2036)
 LEVEL = 0.95
 FAR_OFF = 5  # standard errors
 TRUTH_ERROR = 1e-9  # relative; it matters only where a map is exact, as for a Gaussian

@@ -62,7 +62,7 @@ def test_doubling_reuses_the_points_already_done(target, transport, monkeypatch)
     def kinked(x):
         return jnp.abs(x - 1)
 
-    monkeypatch.setattr("flowqmc.integration.integrate.checked", counted)
+    monkeypatch.setattr("flowqmc.fitting.multilevel.fit.checked", counted)
     grown = fq.integrate(target, kinked, tol=1e-5, transport=transport)
     fixed = fq.integrate(target, kinked, n=grown.diagnostics.n, transport=transport)
     assert len(grown.diagnostics.history) > 1
