@@ -127,11 +127,24 @@ def test_skewed_locals_get_their_own_shapes():
     assert_right(found, 0.0, np.append(0, special.digamma(shapes)), 1.4, 1e-2)
 
 
-def test_locals_with_a_second_mode_are_flagged():
-    def log_density(x):
-        modes = jnp.logaddexp(log_normal(x[1:], 0, 0.2), log_normal(x[1:], 4, 0.2) - 3)
-        return log_normal(x[0]) + modes.sum()
+@pytest.mark.parametrize(
+    "other",
+    [(20.0, 1.0), (-300.0, 1.0), (0.0, 100.0)],
+    ids=["a second mode", "a remote mode", "a wide base"],
+)
+def test_one_local_with_mass_out_of_reach_is_flagged(other):
+    def with_mixture(x):
+        value, slopes = centred(x[:, 1:])
+        terms = np.array([log_normal(x[:, 0]), log_normal(x[:, 0], *other)])
+        pulls = np.array([-x[:, 0], (other[0] - x[:, 0]) / other[1] ** 2])
+        own = (special.softmax(terms, axis=0) * pulls).sum(axis=0)
+        return value + np.logaddexp(*terms), np.c_[own, slopes]
 
-    method = fq.Method(multilevel=True)
-    found = integrate_quietly(fq.Target(log_density, 12), tol=1e-2, method=method, search="quick")
-    assert "several modes" in " ".join(found.diagnostics.reasons)
+    wider = fq.Target(plain(with_mixture), GROUPS + 2, gradient=True, vectorized=True)
+    found = integrate_quietly(wider, tol=3e-2, search="quick")
+    assert "several modes or a far tail" in " ".join(found.diagnostics.reasons)
+
+
+def test_a_rare_event_in_the_locals_is_flagged():
+    found = integrate_quietly(target(), lambda x: x[5] > 6, rtol=0.1, search="quick")
+    assert "An output is rare" in " ".join(found.diagnostics.reasons)

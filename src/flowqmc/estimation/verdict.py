@@ -83,7 +83,9 @@ def diagnose(run: Run, history: list[Level], goal: Goal) -> Diagnostics:
     """The diagnostics of a finished run."""
     estimate, layout, report = run.scatter, run.job.integrand.layout, run.transport.report
     return Diagnostics(
-        reasons=tuple(_doubts_of_the_fit(run) + doubts(run, goal)),
+        reasons=tuple(
+            _doubts_of_the_fit(run) + _doubts_of_the_locals(run, goal) + doubts(run, goal)
+        ),
         n=run.n,
         replicates=run.replicates,
         ess=estimate.effective_size,
@@ -162,15 +164,29 @@ def _doubts_of_the_fit(run: Run) -> list[str]:
             "The map was still changing when fitting ended, as more mass kept turning up. Check "
             "that the density is proper, and raise any budget that you set."
         )
-    if isinstance(run.transport, MultilevelTransport) and run.transport.locals.is_multimodal:
-        found.append(
-            "Given the global parameters, the others have several modes, and the map reaches one. "
-            "Remove any symmetry of signs or labels by a constraint."
-        )
     if report.mass_at_bounds > _NEGLIGIBLE_MASS:
         found.append(
             "Some of the mass lies closer to a bound than float64 can resolve. Check that the "
             "density is proper; if it is, integrate over the log of the distance to that bound."
+        )
+    return found
+
+
+def _doubts_of_the_locals(run: Run, goal: Goal) -> list[str]:
+    if not isinstance(run.transport, MultilevelTransport):
+        return []
+    estimate, reference, found = run.scatter, run.job.reference, []
+    if run.transport.locals.misses_mass:
+        found.append(
+            "Given the global parameters, the others have several modes or a far tail, which the "
+            "map does not reach. Remove any symmetry of signs or labels by a constraint."
+        )
+    is_small = reference.stepped & (np.abs(estimate.mean) < estimate.spread / 10)
+    is_rare = is_small | (estimate.hits == 0)
+    if goal.rtol is not None and run.job.integrand.function is not None and is_rare.any():
+        found.append(
+            "An output is rare, and a multilevel map does not follow it in the local parameters. "
+            "Use tol= for an absolute error."
         )
     return found
 

@@ -58,7 +58,7 @@ PARTS: Mapping[str, Part] = {
     "local_map": Part(
         "maps.conditional.local_map.LocalMap",
         "globals=shared locals=local band centre spreads slopes scales factor is_shaped "
-        "temperatures step gradients is_multimodal",
+        "temperatures step gradients misses_mass",
     ),
     "band": Part("maps.conditional.band.Band", "mask colours"),
     "sketched_band": Part(

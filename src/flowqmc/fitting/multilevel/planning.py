@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from flowqmc.errors import BudgetError
+from flowqmc.fitting.multilevel.audit import misses_mass
 from flowqmc.fitting.multilevel.choice import LARGEST_SHAPED_BLOCK, Trials
 from flowqmc.fitting.multilevel.gaussians import gaussian_maps
-from flowqmc.fitting.multilevel.restarts import has_other_modes
 from flowqmc.fitting.multilevel.structure import (
     MOST_SCALES,
     Structure,
@@ -130,10 +130,10 @@ def _plan(problem: Problem, samples: Samples | None) -> Plan | None:
     best = trials.best
     if best.variance > _TOLERABLE_VARIANCE[density.dim >= _SMALLEST_LARGE] and not must_split:
         return None
-    is_multimodal = has_other_modes(density, best.map, typical, tolerance, rng)
-    if is_multimodal and not must_split:
+    is_incomplete = misses_mass(density, best.map, typical, tolerance, rng)
+    if is_incomplete and not must_split:
         return None
-    return Plan(replace(best.map, is_multimodal=is_multimodal), typical)
+    return Plan(replace(best.map, misses_mass=is_incomplete), typical)
 
 
 def _structures(

@@ -19,6 +19,7 @@ _PRIMES = 4
 _ROUNDING = 1e-10
 _MOST_ENTRIES = 2**22  # of a Hessian, or of its band
 _LEFT_BY_SCALES = 0.05  # as a share of the largest change
+_NEGLIGIBLE_CHANGE = 1e-3
 _DIFFERENCE = 1e-4
 _POINTS = 3
 _ROWS = 256
@@ -103,7 +104,8 @@ def scales_among(
             ],
             axis=0,
         )
-        if changes.max() < _LEFT_BY_SCALES * (first := max(first, changes.max())):
+        first = max(first, changes.max())
+        if chosen and changes.max() < max(_LEFT_BY_SCALES * first, _NEGLIGIBLE_CHANGE):
             break
         chosen.append(rest[np.argmax(changes)])
         is_local[chosen[-1]] = False
@@ -122,7 +124,7 @@ def _changes(
     points[np.arange(len(moved)), moved] += scales[moved] / 2
     probe = _DIFFERENCE * scales * rng.choice([-1.0, 1.0], len(point))
     products = (density.gradient(points + probe)[1] - density.gradient(points)[1]) * scales
-    return np.nan_to_num(((products[:-1] - products[-1]) ** 2).sum(axis=1))
+    return np.nan_to_num(((products[:-1] - products[-1]) ** 2).sum(axis=1)) / _DIFFERENCE**2
 
 
 def split(graph: sparse.csr_array | None, dim: int, shared: np.ndarray) -> Structure:

@@ -34,7 +34,7 @@ class LocalMap:
         is_shaped: each local follows its own conditional density.
         temperatures: of annealing, each with one Hamiltonian `step`.
         gradients: how many one value of the globals usually takes, for a pair of points.
-        is_multimodal: the locals were seen to have modes that this map does not reach.
+        misses_mass: the locals were seen to have modes or tails that this map does not reach.
     """
 
     shared: np.ndarray
@@ -49,7 +49,7 @@ class LocalMap:
     temperatures: int = 0
     step: float = 0.0
     gradients: float = 0.0
-    is_multimodal: bool = False
+    misses_mass: bool = False
 
     @property
     def kind(self) -> str:
