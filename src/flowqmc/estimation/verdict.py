@@ -83,9 +83,7 @@ def diagnose(run: Run, history: list[Level], goal: Goal) -> Diagnostics:
     """The diagnostics of a finished run."""
     estimate, layout, report = run.scatter, run.job.integrand.layout, run.transport.report
     return Diagnostics(
-        reasons=tuple(
-            _doubts_of_the_fit(run) + _doubts_of_the_locals(run, goal) + doubts(run, goal)
-        ),
+        reasons=tuple(_doubts_of_the_fit(run) + doubts(run, goal)),
         n=run.n,
         replicates=run.replicates,
         ess=estimate.effective_size,
@@ -118,7 +116,12 @@ def doubts(run: Run, goal: Goal) -> list[str]:
     if goal.excess(bias) > max(allowed / goal.tightest, 3 * goal.excess(estimate)):
         share = f", about {_missed_share(run):.2g} of it all" if bias.log_evidence_stderr else ""
         found.append(f"The audit found mass that the map does not cover{share}. {_MAP_ADVICE}")
-    if goal.rtol is not None and np.any((estimate.hits == 0) & run.job.reference.varies):
+    if _is_rare_in_locals(run, goal):
+        found.append(
+            "An output is rare, and a multilevel map does not follow it in the local parameters. "
+            "Use tol= for an absolute error."
+        )
+    elif goal.rtol is not None and np.any((estimate.hits == 0) & run.job.reference.varies):
         found.append(
             "An output varies only where the map put no points, so there is just a bound on it. "
             "Fit a map for this f, by leaving out transport=; for an event, use fq.probability."
@@ -164,6 +167,11 @@ def _doubts_of_the_fit(run: Run) -> list[str]:
             "The map was still changing when fitting ended, as more mass kept turning up. Check "
             "that the density is proper, and raise any budget that you set."
         )
+    if isinstance(run.transport, MultilevelTransport) and run.transport.locals.misses_mass:
+        found.append(
+            "Given the global parameters, the others have several modes or a far tail, which the "
+            "map does not reach. Remove any symmetry of signs or labels by a constraint."
+        )
     if report.mass_at_bounds > _NEGLIGIBLE_MASS:
         found.append(
             "Some of the mass lies closer to a bound than float64 can resolve. Check that the "
@@ -172,23 +180,13 @@ def _doubts_of_the_fit(run: Run) -> list[str]:
     return found
 
 
-def _doubts_of_the_locals(run: Run, goal: Goal) -> list[str]:
-    if not isinstance(run.transport, MultilevelTransport):
-        return []
-    estimate, reference, found = run.scatter, run.job.reference, []
-    if run.transport.locals.misses_mass:
-        found.append(
-            "Given the global parameters, the others have several modes or a far tail, which the "
-            "map does not reach. Remove any symmetry of signs or labels by a constraint."
-        )
-    is_small = reference.stepped & (np.abs(estimate.mean) < estimate.spread / 10)
-    is_rare = is_small | (estimate.hits == 0)
-    if goal.rtol is not None and run.job.integrand.function is not None and is_rare.any():
-        found.append(
-            "An output is rare, and a multilevel map does not follow it in the local parameters. "
-            "Use tol= for an absolute error."
-        )
-    return found
+def _is_rare_in_locals(run: Run, goal: Goal) -> bool:
+    """Whether an output may rest on places of the locals that nothing has looked for."""
+    if not isinstance(run.transport, MultilevelTransport) or run.job.integrand.function is None:
+        return False
+    estimate = run.scatter
+    is_small = run.job.reference.stepped & (np.abs(estimate.mean) < estimate.spread / 10)
+    return goal.rtol is not None and bool(np.any(is_small | (estimate.hits == 0)))
 
 
 def _missed_share(run: Run) -> float:
