@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import stanli
-from scipy import stats
+from scipy import special, stats
 from typer.testing import CliRunner
 
 import flowqmc as fq
@@ -165,3 +165,20 @@ def test_the_command(tmp_path, monkeypatch):
         "is not a JSON file"
         in CliRunner().invoke(app, "integrate mean.stan --data mean.stan").stderr
     )
+
+
+@pytest.mark.slow
+def test_a_multilevel_program_gives_the_same_on_workers():
+    code = """
+    data { int J; vector[J] y; }
+    parameters { real<lower=0> tau; vector[J] a; }
+    model { tau ~ exponential(1); a ~ normal(0, tau); y ~ normal(a, 1); }
+    """
+    y = np.random.default_rng(0).normal(0, 1.5, 300)
+    target = fq.Target.from_stan(code, {"J": len(y), "y": y})
+    here, there = (fq.integrate(target, tol=1e-2, executor=workers) for workers in (None, 2))
+    tau, step = np.linspace(0, 4, 4001, retstep=True)
+    log_masses = stats.norm.logpdf(y[:, None], 0, np.hypot(1, tau)).sum(axis=0) - tau
+    error = here.log_evidence - special.logsumexp(log_masses) - np.log(step)
+    assert abs(error) < 5 * here.log_evidence_stderr < 5e-2
+    np.testing.assert_array_equal(there.mean["a"], here.mean["a"])

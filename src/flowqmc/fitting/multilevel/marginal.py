@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -78,7 +79,8 @@ class _Marginal:
         outputs = {"log_density": found.log_density}
         if self.has_outputs:
             outputs |= {"point": found.point, "derived": found.derived}
-        return Called(outputs, found.calls / self.local_map.gradients)  # type: ignore[arg-type]
+        # In its budget's unit, so a fraction; `marginal_of` turns the total back into gradients.
+        return Called(outputs, cast(int, found.calls / self.local_map.gradients))
 
 
 @np.errstate(all="ignore")

@@ -103,11 +103,9 @@ def _newton(
     heights, slopes = conditionals(x)
     factors = np.zeros((len(x), *band.mask.shape))
     factors[:, :, 0] = 1 / scales
+    steps = np.zeros(x.shape)
     # Each independent local's step may be cut by itself; otherwise that would turn the step.
-    steps, reach = (
-        np.zeros(x.shape),
-        np.full(len(x), _FIRST_REACH if band.mask.shape[1] == 1 else np.inf),
-    )
+    reach = np.full(len(x), _FIRST_REACH if band.mask.shape[1] == 1 else np.inf)
     moved = active = np.flatnonzero(np.isfinite(slopes).all(axis=1))
     for _ in range(most_steps):
         if not len(active):
