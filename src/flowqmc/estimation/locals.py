@@ -68,13 +68,8 @@ def completed(
         others = cube_points("random", dim - _EVEN_COORDINATES, *span, [(*s, 2) for s in seeds])
         cube = np.concatenate([cube, others], axis=2)
     z = special.ndtri(cube.reshape(len(mapped.points), -1))
-    points, log_factors = np.empty((2, len(z), dim)), np.empty((2, len(z)))
     with np.errstate(all="ignore"):
-        for start in range(0, len(z), local_map.batch_size):
-            rows = slice(start, start + local_map.batch_size)
-            points[:, rows], log_factors[:, rows] = local_map.pairs(
-                gradients, mapped.points[rows], z[rows]
-            )
+        points, log_factors = local_map.pairs(gradients, mapped.points, z)
     pairs = Mapped._make(a.repeat(2, axis=0) if isinstance(a, np.ndarray) else a for a in mapped)
     return pairs._replace(
         points=points.transpose(1, 0, 2).reshape(-1, dim),

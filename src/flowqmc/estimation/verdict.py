@@ -11,7 +11,7 @@ from flowqmc.estimation.run import Run
 from flowqmc.maps.transport import MultilevelTransport
 
 FEWEST_EFFECTIVE_POINTS = 100
-_FAR_OUTPUT = 30.0  # in mean absolute deviations
+FAR_OUTPUT = 30.0  # in mean absolute deviations
 _NEGLIGIBLE_MASS = 1e-4  # less than this, out of reach, does not make a result unreliable
 _MAP_ADVICE = (
     "Check that the density is proper. If it is, leave out any transport=, method= or budget; "
@@ -127,7 +127,7 @@ def doubts(run: Run, goal: Goal) -> list[str]:
             "Fit a map for this f, by leaving out transport=; for an event, use fq.probability."
         )
     # A large term is f's doing if the output is far out there, and otherwise the weight's.
-    is_far_out = np.any(run.sums.peaks[1] > _FAR_OUTPUT * run.sums.peaks[0])
+    is_far_out = np.any(run.sums.peaks[1] > FAR_OUTPUT * run.sums.peaks[0])
     is_own_tail = is_far_out or estimate.output_tail.k == math.inf
     if estimate.weight_tail.spoils(goal.loosest) or (
         estimate.output_tail.spoils(goal.loosest) and not is_own_tail

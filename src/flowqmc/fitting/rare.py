@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from flowqmc.estimation.run import Run
+from flowqmc.estimation.verdict import FAR_OUTPUT
 from flowqmc.fitting.adaptation import Adapted, round_size
 from flowqmc.fitting.audit import subset_simulation
 from flowqmc.fitting.chains import Chains
@@ -24,7 +25,6 @@ from flowqmc.targets.outputs import Integrand
 from flowqmc.weights import weighted_quantile
 
 _MOST_GROUPS = 4
-_FAR = 30.0  # mean deviations of an output
 _MOST_LEVELS = 100  # a probability of about 1e-70
 
 
@@ -58,13 +58,13 @@ def far_outputs(problem: Problem, pilot: Run, tops: Draws) -> np.ndarray:
     By its mass such a mode is worth neither a close fit nor an audit, so half of it may be missed.
     """
     density, integrand, reference = problem.density, pilot.job.integrand, pilot.job.reference
-    light = tops.take(tops.weights < 1 / _FAR).thinned(max(2**21 // integrand.layout.size, 4))
+    light = tops.take(tops.weights < 1 / FAR_OUTPUT).thinned(max(2**21 // integrand.layout.size, 4))
     if not len(light) or not _can_focus(problem, integrand):
         return np.empty(0, int)
     evaluation = density.evaluate(light.points)
     outputs = outputs_in_tasks(density, integrand, evaluation, np.arange(len(light)))
     distances = np.nan_to_num(np.abs(outputs - reference.centre), posinf=0)
-    distances[distances < _FAR * reference.units] = 0
+    distances[distances < FAR_OUTPUT * reference.units] = 0
     shifts = np.exp(light.log_weights - tops.log_mass) @ distances
     final_errors = pilot.scatter.stderr / np.maximum(problem.goal.excesses(pilot.scatter)[:-1], 1)
     return np.flatnonzero(shifts > final_errors / 4)

@@ -83,15 +83,13 @@ class Trials:
     def _tried(self, local_map: LocalMap) -> Trial:
         """By a few pairs of points at the globals of each chain."""
         shared = np.repeat(self.typical.states[-1][:, local_map.shared], _TRIED_PAIRS, axis=0)
-        before, log_weights = self.density.budget.evaluations, []
-        for start in range(0, len(shared), local_map.batch_size):
-            rows = shared[start : start + local_map.batch_size]
-            z = self.rng.normal(size=(len(rows), len(local_map.local)))
-            points, log_factors = local_map.pairs(self.density.gradient, rows, z)
-            heights = self.density.log_prob(points.reshape(-1, self.density.dim))
-            log_weights.append(heights.reshape(2, -1) + log_factors)
+        before = self.density.budget.evaluations
+        z = self.rng.normal(size=(len(shared), len(local_map.local)))
+        points, log_factors = local_map.pairs(self.density.gradient, shared, z)
+        heights = self.density.log_prob(points.reshape(-1, self.density.dim))
+        log_weights = heights.reshape(2, -1) + log_factors
         gradients = (self.density.budget.evaluations - before) / len(shared)
-        variances = _variances(*np.hstack(log_weights).reshape(2, -1, _TRIED_PAIRS))
+        variances = _variances(*log_weights.reshape(2, -1, _TRIED_PAIRS))
         variance = float(np.sort(variances)[:-1].mean())  # one chain may lie where there is no mass
         work = self._work(local_map, gradients, variance)
         self.made.append(Trial(replace(local_map, gradients=gradients), variance, work))

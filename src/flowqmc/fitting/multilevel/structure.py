@@ -12,9 +12,9 @@ from flowqmc.fitting.multilevel.warm_up import CHAINS, Typical
 from flowqmc.maps.conditional.band import Band
 from flowqmc.targets.density import Density, LogDensity
 
-MOST_GLOBALS = 96
 MOST_SCALES = 12
 
+_MOST_GLOBALS = 96
 _PRIMES = 4
 _ROUNDING = 1e-10
 _MOST_ENTRIES = 2**22  # of a Hessian, or of its band
@@ -65,7 +65,7 @@ def by_degree(graph: sparse.csr_array) -> np.ndarray:
     """The best connected coordinates: as many as leave the rest in a narrow band."""
     dim = len(graph.indptr) - 1
     is_local, removed, costs = np.ones(dim, bool), [], []
-    while len(removed) < min(MOST_GLOBALS, dim - 1, min(costs, default=math.inf)):
+    while len(removed) < min(_MOST_GLOBALS, dim - 1, min(costs, default=math.inf)):
         removed.append(int(np.argmax((graph @ is_local.astype(int)) * is_local)))
         is_local[removed[-1]] = False
         costs.append(len(removed) + 2 * _in_band_order(graph, np.flatnonzero(is_local))[1])

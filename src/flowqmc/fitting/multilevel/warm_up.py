@@ -49,10 +49,9 @@ def warmed_up(density: Density, known: np.ndarray | None, rng: np.random.Generat
     metric = 1 / np.maximum(np.sqrt(np.median(np.abs(gradients), axis=0)), 1)
     log_steps, states, slopes = np.full(CHAINS, -2.5), [], []
     for iterations in _WINDOWS:
-        states, slopes = [], []
+        states, slopes, factor = [], [], sparse.diags_array(metric).tocsr()
         for turn in range(iterations):
             steps = np.exp(log_steps + 0.3 * rng.normal(size=CHAINS))[:, None]
-            factor = sparse.diags_array(metric).tocsr()
             new = leapfrog(density, points, gradients, factor, steps, _LEAPFROG_STEPS, rng)
             log_ratios = np.nan_to_num(new.log_density - heights + new.log_correction, nan=-np.inf)
             moves = -rng.exponential(size=CHAINS) < log_ratios

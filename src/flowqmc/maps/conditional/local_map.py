@@ -91,6 +91,15 @@ class LocalMap:
 
         Also returns the logs of the factors by which the density there estimates its marginal.
         """
+        size = self.batch_size
+        batches = (slice(start, start + size) for start in range(0, len(z), size))
+        found = [self._batch_of_pairs(gradient, shared[rows], z[rows]) for rows in batches]
+        points, log_factors = (np.concatenate(own, axis=1) for own in zip(*found, strict=True))
+        return points, log_factors
+
+    def _batch_of_pairs(
+        self, gradient: Gradient, shared: np.ndarray, z: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         gaussians, both = self.gaussians(gradient, shared), np.array([z, -z])
         whitened, log_factor = both, 0.0
         if self.is_shaped:
